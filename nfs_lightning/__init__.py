@@ -1,0 +1,1 @@
+"""Variable screening with calibrated p-values."""

@@ -1,0 +1,1 @@
+"""Test statistics, calibration, likelihood-based selection and metrics."""

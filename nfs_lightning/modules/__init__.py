@@ -1,0 +1,1 @@
+"""The Lightning modules, their heads and their smoothing."""

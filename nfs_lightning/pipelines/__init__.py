@@ -1,0 +1,1 @@
+"""Screen, retest and select, composed from the parts; sharding and checkpoints."""

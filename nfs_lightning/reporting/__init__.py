@@ -1,0 +1,1 @@
+"""Plots, the HTML report, result files and Weights & Biases."""

@@ -1,0 +1,42 @@
+"""How a setting is declared and checked."""
+
+from collections.abc import Mapping
+from dataclasses import field, fields
+from difflib import get_close_matches
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+
+from nfs_lightning.errors import InputError
+
+Value = TypeVar("Value")
+
+
+def option(default: Value, description: str) -> Value:
+    """Declare a dataclass field whose description becomes its flag's help."""
+    return field(default=default, metadata={"help": description})
+
+
+def require(condition: object, message: str) -> None:
+    """Raise an InputError with `message` unless `condition` holds."""
+    if not condition:
+        raise InputError(message)
+
+
+class Settings:
+    """Base of the frozen settings dataclasses. Subclasses add their range checks to `__post_init__`."""
+
+    __dataclass_fields__: Any
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            if get_origin(declared.type) is Literal:
+                value, choices = getattr(self, declared.name), get_args(declared.type)
+                require(value in choices, f"{declared.name} must be one of {', '.join(choices)}, not {value!r}.")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Build from a caller's keyword arguments, suggesting the near name for an unknown one."""
+        known = [declared.name for declared in fields(cls)]
+        for name in keywords:
+            near = get_close_matches(name, known, n=1)
+            require(name in known, f"Unknown setting {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        return cls(**keywords)
