@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 
 class Kernel(NamedTuple):
-    """A symmetric density K, its distribution function, and its excess E max(V − t, 0) for t ≥ 0."""
+    """A symmetric density K, its distribution function, and its partial moment M(t) = E V·1{V > t}."""
 
     density: Callable[[Tensor], Tensor]
     distribution: Callable[[Tensor], Tensor]
-    excess: Callable[[Tensor], Tensor]
+    moment: Callable[[Tensor], Tensor]
 
 
 def _normal_density(t: Tensor) -> Tensor:
@@ -28,22 +29,22 @@ KERNELS = {
     "gaussian": Kernel(
         density=_normal_density,
         distribution=torch.special.ndtr,
-        excess=lambda t: _normal_density(t) - t * torch.special.ndtr(-t),
+        moment=_normal_density,
     ),
     "logistic": Kernel(
         density=lambda t: torch.sigmoid(t) * torch.sigmoid(-t),
         distribution=torch.sigmoid,
-        excess=lambda t: torch.log1p(torch.exp(-t)),
+        moment=lambda t: -torch.sigmoid(t) * logsigmoid(t) - torch.sigmoid(-t) * logsigmoid(-t),
     ),
     "uniform": Kernel(
         density=lambda t: 0.5 * (t.abs() < 1).to(t.dtype),
         distribution=lambda t: 0.5 + 0.5 * t.clamp(-1, 1),
-        excess=lambda t: (1 - t).relu().square() / 4,
+        moment=lambda t: (1 - t.square()).relu() / 4,
     ),
     "epanechnikov": Kernel(
         density=lambda t: 0.75 * (1 - t.square()).relu(),
         distribution=lambda t: 0.5 + 0.25 * t.clamp(-1, 1) * (3 - t.clamp(-1, 1).square()),
-        excess=lambda t: (1 - t).relu().pow(3) * (3 + t) / 16,
+        moment=lambda t: (1 - t.square()).relu().square() * 3 / 16,
     ),
 }
 
@@ -56,10 +57,9 @@ def check_loss(residual: Tensor, quantile: float | Tensor) -> Tensor:
 def smoothed_check_loss(
     residual: Tensor, quantile: float | Tensor, bandwidth: float | Tensor, kernel: str = "gaussian"
 ) -> Tensor:
-    """ℓ(u) = ρ_τ(u) + h · excess(|u|/h), which is convex and tends to ρ_τ as h → 0."""
-    sign = 1 - 2 * (residual < 0).to(residual.dtype)  # never 0, so that autograd is right at u = 0 too
-    size = sign * residual
-    return (quantile - 0.5) * residual + 0.5 * size + bandwidth * KERNELS[kernel].excess(size / bandwidth)
+    """ℓ(u) = u · ℓ′(u) + h · M(u/h), which is convex in (u, h) together and tends to ρ_τ as h → 0."""
+    score = check_score(residual, quantile, bandwidth, kernel)
+    return residual * score + bandwidth * KERNELS[kernel].moment(residual / bandwidth)
 
 
 def check_score(

@@ -1,0 +1,60 @@
+"""Newton's method with Levenberg–Marquardt damping, for the smoothed check loss.
+
+The loss is almost linear a few bandwidths from zero, so its Hessian can be singular far from the minimum. Damping
+gives each row a share of the curvature 1/(h + |u|) of iteratively reweighted least squares, which never vanishes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_STEPS = 200
+FIRST_DAMPING, LEAST_DAMPING = 1e-2, 1e-10
+
+
+class Expansion(NamedTuple):
+    """A convex function near one point."""
+
+    value: float
+    gradient: Tensor
+    hessian: Callable[[float], Tensor]
+    """The Hessian at a given damping."""
+    tolerance: float
+    """The point counts as the minimum once a Newton step promises to gain no more than this."""
+
+
+class Minimum(NamedTuple):
+    point: Tensor
+    expansion: Expansion
+    converged: bool
+    history: list[tuple[float, float]]
+    """The value, and the gain that the next step promised, at each step."""
+
+
+def damped_gram(design: Tensor, curvature: Tensor, residual: Tensor, bandwidth: float, damping: float) -> Tensor:
+    """Σᵢ wᵢ xᵢxᵢᵀ (k, k) for a design (n, k), with wᵢ the row's curvature (n,) plus its damping."""
+    return (design.T * (curvature + damping / (bandwidth + residual.abs()))) @ design
+
+
+def minimise(
+    expand: Callable[[Tensor], Expansion],
+    start: Tensor,
+    move: Callable[[Tensor, Tensor], Tensor] = torch.sub,
+) -> Minimum:
+    """Minimise from `start` (k,). `move(point, step)` subtracts a step, and may shorten it to stay in the domain."""
+    point, here, damping, history = start, expand(start), FIRST_DAMPING, []
+    for _ in range(MAX_STEPS):
+        step = torch.linalg.solve_ex(here.hessian(damping), here.gradient).result
+        promised = float(step @ here.gradient) / 2
+        history.append((here.value, promised))
+        if abs(promised) * max(1, damping / FIRST_DAMPING) <= here.tolerance:
+            return Minimum(point, here, True, history)
+        trial = move(point, step)
+        there = expand(trial)
+        if there.value < here.value:
+            point, here, damping = trial, there, max(damping / 10, LEAST_DAMPING)
+        else:
+            damping = max(damping * 10, FIRST_DAMPING)
+    return Minimum(point, here, False, history)

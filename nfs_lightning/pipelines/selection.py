@@ -1,0 +1,111 @@
+"""The result of `select`: a ranking, a short model, and the path that led to it."""
+
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.pipelines.checkpoint import State, frame_state, plain_label, restore_frame, save_checkpoint
+from nfs_lightning.pipelines.model_terms import ModelTerm, covariate_values, variable_values
+from nfs_lightning.settings.select import SelectSettings
+
+KIND = "select"
+
+
+@dataclass(eq=False, repr=False)
+class Selection:
+    """With several quantiles, the model holds every variable that any of them selected, and is refitted at each."""
+
+    table: pd.DataFrame
+    """One row per candidate, in input order: ridge_rank, ridge_coef, selected, coef and status."""
+    path: pd.DataFrame
+    """What entered, left or was rejected in each round, with its statistic and threshold."""
+    coefficients: pd.DataFrame
+    """In the data's units. The rows are the intercept, the covariates and the `terms`; the columns are quantiles."""
+    terms: tuple[ModelTerm, ...]
+    """How the selected variables enter the model."""
+    covariates: tuple[ModelTerm, ...]
+    history: pd.DataFrame
+    """The ridge solver's curve: quantile, step, objective, and the gap to the minimum that Newton's method expects."""
+    notes: tuple[str, ...]
+    diagnostics: dict[str, float]
+    settings: SelectSettings
+    target: Hashable
+    profile: pd.DataFrame | Callable[[], pd.DataFrame] = field(default_factory=pd.DataFrame)
+    """`quantile_coefficients`, or the function that computes them on first use."""
+
+    @property
+    def selected(self) -> list[Any]:
+        """The names of the selected variables, in input order."""
+        return self.table.index[self.table["selected"]].tolist()
+
+    @property
+    def intercept(self) -> Any:
+        """A number, or a Series by quantile when `quantile` was a sequence."""
+        return self._by_quantile.iloc[0]
+
+    @property
+    def covariate_coefficients(self) -> pd.Series | pd.DataFrame:
+        """By covariate, with a column per quantile when `quantile` was a sequence."""
+        return self._by_quantile.iloc[1 : 1 + len(self.covariates)]
+
+    @property
+    def quantile_coefficients(self) -> pd.DataFrame:
+        """The selected terms (columns) refitted over a grid of quantiles (rows)."""
+        if callable(self.profile):
+            self.profile = self.profile()
+        return self.profile
+
+    @property
+    def _by_quantile(self) -> pd.Series | pd.DataFrame:
+        return self.coefficients if isinstance(self.settings.quantile, tuple) else self.coefficients.iloc[:, 0]
+
+    def predict(self, X: Any, condition_on: Any = None) -> np.ndarray:
+        """The fitted quantile for each row (n,), or (n, quantiles) when `quantile` was a sequence.
+
+        Labelled columns are found by name, and only the selected ones are needed; an array needs every column, in the
+        original order. Covariates come from `condition_on`, or else from X. A gap counts as the column's fitted mean.
+        """
+        variables = variable_values(self.terms, self.table.index, X)
+        covariates = covariate_values(self.covariates, X, condition_on, len(variables))
+        return np.column_stack([np.ones(len(variables)), covariates, variables]) @ self._by_quantile.to_numpy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint that holds this result, and none of the data's rows."""
+        frames = {name: getattr(self, name) for name in ("table", "path", "coefficients", "history")}
+        frames["profile"] = self.quantile_coefficients
+        state = {
+            "frames": {name: frame_state(frame) for name, frame in frames.items()},
+            "terms": [plain_label(tuple(term)) for term in self.terms],
+            "covariates": [plain_label(tuple(term)) for term in self.covariates],
+            "notes": self.notes,
+            "diagnostics": self.diagnostics,
+            "settings": {name: plain_label(value) for name, value in asdict(self.settings).items()},
+            "target": plain_label(self.target),
+        }
+        save_checkpoint(path, KIND, state)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Rebuild from what `save` wrote: the restorer that `load_checkpoint` needs for the kind "select"."""
+        frames = {name: restore_frame(frame) for name, frame in state["frames"].items()}
+        frames["coefficients"].columns.name = "quantile"
+        return cls(
+            **frames,
+            terms=tuple(ModelTerm(*term) for term in state["terms"]),
+            covariates=tuple(ModelTerm(*term) for term in state["covariates"]),
+            notes=tuple(state["notes"]),
+            diagnostics=dict(state["diagnostics"]),
+            settings=SelectSettings(**state["settings"]),
+            target=state["target"],
+        )
+
+    def __repr__(self) -> str:
+        quantiles = ", ".join(f"{quantile:g}" for quantile in self.settings.quantiles)
+        title = (
+            f"Selected {len(self.selected)} of {len(self.table)} variables for {self.target} at quantile {quantiles}."
+        )
+        return "\n".join([title, self.coefficients.to_string(), *self.notes])
