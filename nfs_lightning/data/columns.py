@@ -7,6 +7,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.gap_codes import LARGEST_GAP_CODE, find_gap_codes
+from nfs_lightning.data.phrases import quoted
+from nfs_lightning.errors import InputError
+
 Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps stored row positions (n,) and stored column positions (k,) to their values (n, k)."""
 
@@ -29,8 +33,15 @@ class Columns:
         return len(self.stored_rows), len(self.stored_columns)
 
     def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The columns at `positions` as float64 (n, k), with NaN for a gap. Callers must not write to it."""
-        return np.asarray(self.reader(self.stored_rows, self.stored_columns[positions]), dtype=np.float64)
+        """The columns at `positions` as float64 (n, k), with NaN for a gap. Callers must not write to it.
+
+        Raises an InputError that names the cell if one is infinite or holds a vendor's code for a gap.
+        """
+        values = np.asarray(self.reader(self.stored_rows, self.stored_columns[positions]), dtype=np.float64)
+        if not values.flags.writeable or min(values.strides) < 0:  # torch can wrap neither kind of view
+            values = values.copy()
+        self._check(values, positions)
+        return values
 
     def take_rows(self, positions: np.ndarray | slice) -> Self:
         ids = None if self.ids is None else self.ids[positions]
@@ -38,3 +49,26 @@ class Columns:
 
     def take_columns(self, positions: np.ndarray | slice) -> Self:
         return replace(self, stored_columns=self.stored_columns[positions], names=self.names[positions])
+
+    def _check(self, values: np.ndarray, positions: np.ndarray | slice) -> None:
+        lowest, highest = (extreme.reduce(values, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
+        if np.isinf(lowest) or np.isinf(highest):
+            faults, fault = np.isinf(values), "is not a finite number"
+        elif lowest <= LARGEST_GAP_CODE and (faults := find_gap_codes(values)).any():
+            fault = "looks like a code for a gap"
+        else:
+            return
+        row, column = np.argwhere(faults)[0]
+        where = f"{self.stored_rows[row]} (counting from 0)" if self.ids is None else quoted(self.ids[row])
+        value = f"{values[row, column]:g}"
+        raise InputError(
+            f"Row {where}, column {quoted(self.names[positions][column])}: {value} {fault}. "
+            f"Correct it, or make it a gap (NaN; for a file, --na-values={value})."
+        )
+
+
+def as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """The same positions as a slice if they are consecutive, so that indexing with them copies nothing."""
+    if len(positions) and positions[-1] - positions[0] == len(positions) - 1 and (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions

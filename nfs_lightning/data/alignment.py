@@ -1,0 +1,98 @@
+"""Pair the rows of two tables by their labels."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.data.columns import Columns, Reader
+from nfs_lightning.data.dates import date_readings
+from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.errors import InputError
+
+
+def align_rows(columns: Columns, ids: Sequence[Hashable] | None, n_rows: int) -> Columns:
+    """`columns` on exactly the `n_rows` rows of an earlier run, in that run's order, with gaps for rows they lack.
+
+    `ids` are all the row labels of that run, as integers or through `str`, or None if it had none.
+    """
+    earlier = None if ids is None else pd.Index(ids)
+    positions = match_rows(earlier, n_rows, columns.ids, columns.shape[0], ("the checkpoint", "the new data"))
+    unknown = np.setdiff1d(np.arange(columns.shape[0]), positions)
+    if columns.ids is not None and len(unknown):
+        raise InputError(
+            f"The new data have {counted(len(unknown), 'row')} that the checkpoint does not know: "
+            f"{listed(columns.ids[unknown])}. Its ids are {listed(ids or ())}."
+        )
+    rows = np.where(positions < 0, -1, columns.stored_rows[positions])
+    reader = partial(_read_with_absent_rows, columns.reader) if (rows < 0).any() else columns.reader
+    return replace(columns, reader=reader, stored_rows=rows, ids=earlier)
+
+
+def match_rows(
+    wanted: pd.Index | None, n_wanted: int, offered: pd.Index | None, n_offered: int, sides: tuple[str, str]
+) -> np.ndarray:
+    """The position among the offered rows of each wanted row, or −1. `sides` names the two tables for messages.
+
+    Where a side has no labels the rows pair up in order, unless the other side's labels are 0 … n−1 in another
+    order: that is a shuffled pandas object, whose labels still say where each row came from.
+    """
+    if wanted is None or offered is None:
+        if n_wanted != n_offered:
+            raise InputError(
+                f"There are {n_wanted:,} rows in {sides[0]} and {n_offered:,} in {sides[1]}. "
+                "Without ids on both sides the counts must match."
+            )
+        if wanted is not None and _is_shuffled_count(wanted):
+            return wanted.to_numpy(dtype=np.intp)
+        if offered is not None and _is_shuffled_count(offered):
+            return np.argsort(offered.to_numpy())
+        return np.arange(n_wanted)
+
+    if wanted.equals(offered):
+        return np.arange(n_wanted)
+    if offered.has_duplicates:
+        raise InputError(
+            f"The rows of {sides[1]} cannot be matched to those of {sides[0]}: "
+            f"the labels differ, and {listed(offered[offered.duplicated()].unique())} occur more than once."
+        )
+    positions = _positions(_as_text(wanted), _as_text(offered))
+    if (positions < 0).any():
+        respelled = _positions(_as_text(plain_labels(wanted)), _as_text(plain_labels(offered)))
+        return max(positions, respelled, key=lambda found: np.count_nonzero(found >= 0))
+    return positions
+
+
+def plain_labels(labels: pd.Index) -> pd.Index:
+    """Labels without gaps in one spelling: dates as dates, whole numbers as integers, the rest as trimmed text."""
+    if isinstance(labels, pd.PeriodIndex):
+        return labels.to_timestamp()
+    if isinstance(labels, pd.DatetimeIndex):
+        return labels if labels.tz is None else labels.tz_convert(None)
+    words = _as_text(labels).str.strip()
+    whole = words.str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0*)?").all()
+    if whole:
+        words = words.str.replace(r"\.0*$", "", regex=True)
+    if len(readings := date_readings(words)) == 1:
+        return readings[0]
+    return words.astype(np.int64) if whole else words
+
+
+def _as_text(labels: pd.Index) -> pd.Index:
+    return pd.Index([str(label) for label in labels], dtype=object)
+
+
+def _positions(wanted: pd.Index, offered: pd.Index) -> np.ndarray:
+    return offered.get_indexer(wanted) if offered.is_unique else np.full(len(wanted), -1)
+
+
+def _is_shuffled_count(labels: pd.Index) -> bool:
+    return labels.dtype.kind in "iu" and np.array_equal(np.sort(labels.to_numpy()), np.arange(len(labels)))
+
+
+def _read_with_absent_rows(reader: Reader, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    values = np.full((len(rows), len(columns)), np.nan)
+    values[rows >= 0] = reader(rows[rows >= 0], columns)
+    return values

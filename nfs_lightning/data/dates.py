@@ -1,0 +1,67 @@
+"""Recognise dates in the spellings that spreadsheets and data vendors use."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import product
+
+import pandas as pd
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_QUARTER = re.compile(r"^(?:(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4}))$", re.IGNORECASE)
+_COMPACT = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
+_DATE_LIKE = re.compile(r"\d{4}[mM]\d\d?|[^\W_]{1,9}[-/., ]+[^\W_]{1,9}([-/., ]+\d{2,4}( [\d:]+( [AP]M)?)?)?")
+_DAYS = (
+    *("%Y %m %d", "%m %d %Y", "%d %m %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d"),
+    *("%m %d %y", "%d %m %y", "%d %b %y"),
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_MONTHS = ("%Y %m", "%YM%m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%b %y")
+_FORMATS = (*map("".join, product(_DAYS, _TIMES)), *_MONTHS)
+
+
+def date_readings(words: pd.Index) -> list[pd.DatetimeIndex]:
+    """The ways to read all of `words` as dates: none, one, or two where day and month cannot be told apart.
+
+    A month or a quarter stands for its first day.
+    """
+    readings: list[pd.DatetimeIndex] = []
+    for reading in _attempts(words) if len(words) else ():
+        if not reading.hasnans and not any(reading.equals(other) for other in readings):
+            readings.append(reading)
+    monthly = [reading for reading in readings if (reading.day == 1).all()]
+    return monthly or readings
+
+
+def _attempts(words: pd.Index) -> Iterator[pd.DatetimeIndex]:
+    first = words[0]
+    if _ISO.match(first):
+        yield pd.to_datetime(words, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    elif _QUARTER.match(first):
+        yield pd.to_datetime(words.str.replace(_QUARTER, _first_month, regex=True), format="%Y %m", errors="coerce")
+    elif _COMPACT.fullmatch(first):
+        if all(len(word) == len(first) and _COMPACT.fullmatch(word) for word in words):
+            yield pd.to_datetime(words, format="%Y%m" if len(first) == 6 else "%Y%m%d", errors="coerce")
+    elif _DATE_LIKE.fullmatch(first) and re.search(r"\d\d", first):
+        spaced = words.str.replace(r"[-/., ]+", " ", regex=True)
+        for spelling in _FORMATS:
+            if _fits(spaced[0], spelling):
+                dates = pd.to_datetime(spaced, format=spelling, errors="coerce")
+                yield _in_the_past(dates) if "%y" in spelling else dates
+
+
+def _first_month(quarter: re.Match) -> str:
+    return f"{quarter[1] or quarter[4]} {3 * int(quarter[2] or quarter[3]) - 2}"
+
+
+def _fits(word: str, spelling: str) -> bool:
+    try:
+        datetime.strptime(word, spelling)
+    except ValueError:
+        return False
+    return True
+
+
+def _in_the_past(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Put two-digit years in the right century: 1/1/59 is in 1959."""
+    return dates.where(dates.year <= datetime.now().year + 1, dates - pd.DateOffset(years=100))

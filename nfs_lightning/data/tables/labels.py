@@ -1,0 +1,208 @@
+"""Find the columns that label the rows."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.data.alignment import plain_labels
+from nfs_lightning.data.phrases import listed, quoted
+from nfs_lightning.data.tables.table import Table
+from nfs_lightning.errors import InputError
+
+NEARLY_UNIQUE = 0.9
+"""Above this share of distinct labels a repeat is a mistake. Below it the rows repeat by design, as in a panel."""
+
+_ID_NAME = r"(.*[_. ])?id|.*(?-i:[a-z]I[Dd])|[ife]id|permno|gvkey|(sample|subject|patient|cell|row)[_. ]?(id|name|no)"
+_DATE_NAME = r"(.*[_. ]|sas)?date|datetime|timestamp|yyyymm(dd)?|year"
+_PERIOD_NAME = r"time|period|quarter|month|week|day"
+_COUNT_NAME = r"index|sample|subject|patient|obs|row"
+_NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
+LABEL_NAME = re.compile("|".join([_ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME]), re.IGNORECASE)
+"""The names that can make a column of numbers a label."""
+
+
+class Evidence(IntEnum):
+    """Why a column is taken for a label, strongest first."""
+
+    REQUESTED, OWN_INDEX, ID_NAME, DATES, DISTINCT_WORDS, ROW_NUMBERS = range(6)
+
+
+@dataclass(frozen=True)
+class Label:
+    """One way to label the rows, made of the columns at `positions`, or of the index if there are none."""
+
+    evidence: Evidence
+    positions: tuple[int, ...]
+    values: pd.Index
+
+
+@dataclass(frozen=True)
+class RowLabels:
+    """What identifies the rows of a table."""
+
+    labels: pd.Index | None = None
+    """The best labels, even if they repeat."""
+    times: pd.Index | None = None
+    """Dates or period numbers, which put the rows in time order."""
+    positions: frozenset[int] = frozenset()
+    """Every column that is a label, and so not a candidate."""
+    id_positions: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ids(self) -> pd.Index | None:
+        return self.labels if self.labels is not None and _identifies(self.labels) else None
+
+
+def label_rows(
+    table: Table, requested: int | None = None, responses: Collection[int] = (), may_repeat: Collection[int] = ()
+) -> RowLabels:
+    """Choose the ids. No column among `responses` is a label, and repeats in those of `may_repeat` are no mistake."""
+    found = [label for label in _possible_labels(table, requested) if set(label.positions).isdisjoint(responses)]
+    if not found:
+        return RowLabels()
+    found.sort(key=lambda label: (label.evidence, not _identifies(label.values)))
+    dated = next((label for label in found if _is_time(table, label)), None)
+    chosen = _first_that_identifies(table, found, may_repeat) or _panel_label(table, found, dated) or found[0]
+
+    positions = frozenset(position for label in found for position in label.positions)
+    id_positions = chosen.positions if _identifies(chosen.values) else ()
+    notes = []
+    if id_positions:
+        named = [name for name in table.names[list(id_positions)] if name != ""]
+        notes.append(f"Rows are labelled by {listed(named) or 'the first column'}.")
+    if others := sorted(positions.difference(id_positions, may_repeat)):
+        notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
+    only_counts = chosen.evidence is Evidence.ROW_NUMBERS and chosen.values.equals(pd.RangeIndex(table.n_rows))
+    labels = None if only_counts else chosen.values
+    return RowLabels(labels, dated.values if dated else None, positions, id_positions, tuple(notes))
+
+
+def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
+    if requested is not None:
+        yield Label(Evidence.REQUESTED, (requested,), _labels_in(table, requested))
+    if table.index is not None:
+        numbered = table.index.dtype.kind in "iu" and table.index.name is None
+        yield Label(Evidence.ROW_NUMBERS if numbered else Evidence.OWN_INDEX, (), table.index)
+
+    named = {}
+    if table.names.dtype.kind not in "iuf":
+        named = {position: name for position, name in enumerate(table.names.tolist()) if _is_named(name, LABEL_NAME)}
+    calendar = _calendar_label(table, {name.strip().casefold(): position for position, name in named.items()})
+    if calendar:
+        yield calendar
+    first = [0] if len(table.names) and isinstance(table.names[0], str) else []
+    for position in sorted({*first, *named, *table.text}.difference(calendar.positions if calendar else ())):
+        if position != requested and (evidence := _evidence(table, position)) is not None:
+            yield Label(evidence, (position,), _labels_in(table, position))
+
+
+def _evidence(table: Table, position: int) -> Evidence | None:
+    name, variable = table.names[position], table.variable(position)
+    values = variable.values[~np.isnan(variable.values)]
+    if not len(values):
+        return None
+    if variable.kind == "dates" or _is_named(name, _DATE_NAME):
+        return Evidence.DATES
+
+    whole = bool((values == np.round(values)).all())
+    if whole and _is_named(name, _ID_NAME):
+        return Evidence.ID_NAME
+    if variable.kind == "words":
+        distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows and not variable.fault
+        return Evidence.DISTINCT_WORDS if distinct or _is_named(name, _NO_NAME) else None
+
+    distinct = whole and len(np.unique(values)) == table.n_rows
+    steps = np.unique(np.diff(values))
+    if _is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and _is_named(name, LABEL_NAME)):
+        if isinstance(_labels_in(table, position), pd.DatetimeIndex):
+            return Evidence.DATES
+        if _is_named(name, _PERIOD_NAME):
+            return Evidence.DATES if distinct and len(steps) == 1 else None
+        counts_rows = isinstance(name, str) and np.array_equal(steps, [1])
+        if counts_rows or _is_named(name, _NO_NAME) or (distinct and _is_named(name, _COUNT_NAME)):
+            return Evidence.ROW_NUMBERS
+    return None
+
+
+def _calendar_label(table: Table, named: dict[str, int]) -> Label | None:
+    """Dates that are spread over columns: year with month or quarter, and perhaps day."""
+    units = [unit for unit in ("year", "month" if "month" in named else "quarter", "day") if unit in named]
+    if len(units) < 2 or units[0] != "year" or units[1] == "day":
+        return None
+    positions = tuple(named[unit] for unit in units)
+    parts = [_labels_in(table, position) for position in positions]
+    if units[1] == "quarter":
+        parts[1] = "Q" + parts[1].astype(str).str.lstrip("Qq")
+    dates = plain_labels(_joined(parts))
+    return Label(Evidence.DATES, positions, dates) if isinstance(dates, pd.DatetimeIndex) else None
+
+
+def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collection[int]) -> Label | None:
+    for label in found:
+        if _identifies(label.values):
+            return label
+        if not label.positions:
+            continue
+        meant_as_id = label.evidence is Evidence.ID_NAME or label.positions[0] == 0
+        nearly = label.values.nunique() > NEARLY_UNIQUE * table.n_rows and set(label.positions).isdisjoint(may_repeat)
+        if label.evidence is Evidence.REQUESTED or (meant_as_id and nearly):
+            raise _bad_id(table, label)
+    return None
+
+
+def _panel_label(table: Table, found: list[Label], dated: Label | None) -> Label | None:
+    """Ids made of a unit and a date, for rows that neither identifies alone."""
+    if dated is None or dated.values.hasnans:
+        return None
+    units = [label.positions[0] for label in found if label.evidence is Evidence.ID_NAME]
+    for position in [*units, *table.text][:5]:
+        ids = _joined([_labels_in(table, position), dated.values])
+        if position not in dated.positions and ids.is_unique:
+            return Label(Evidence.DATES, (position, *dated.positions), ids)
+    return None
+
+
+def _bad_id(table: Table, label: Label) -> InputError:
+    row = int(np.flatnonzero(label.values.isna() | label.values.duplicated())[0])
+    where = table.notation.cell(row, table.names[label.positions[0]])
+    if label.values.isna()[row]:
+        return InputError(f"{where}: the id is empty. Fill it in, or exclude the column.")
+    earlier = table.notation.row(int(np.flatnonzero(label.values == label.values[row])[0]))
+    return InputError(
+        f"{where}: the id {quoted(label.values[row])} is a duplicate of {earlier}. "
+        "Remove one of the rows or, if ids repeat by design, exclude the column or make it the cluster."
+    )
+
+
+def _labels_in(table: Table, position: int) -> pd.Index:
+    variable = table.variable(position)
+    filled = np.flatnonzero(~np.isnan(variable.values))
+    if variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any():
+        return pd.Index(variable.values)  # such as the years 1990.25, 1990.5
+    labels = plain_labels(pd.Index(table.cells(position).iloc[filled]))
+    return pd.Index(pd.Series(labels, index=filled).reindex(range(table.n_rows))).rename(None)
+
+
+def _joined(parts: list[pd.Index]) -> pd.Index:
+    return pd.Index([" ".join(cells) for cells in zip(*(map(str, part.astype(str)) for part in parts), strict=True)])
+
+
+def _is_time(table: Table, label: Label) -> bool:
+    if not label.positions:
+        return isinstance(label.values, pd.DatetimeIndex | pd.PeriodIndex)
+    counts_periods = _is_named(table.names[label.positions[0]], f"{_DATE_NAME}|{_PERIOD_NAME}")
+    return label.evidence is Evidence.DATES or label.values.dtype.kind == "M" or counts_periods
+
+
+def _identifies(labels: pd.Index) -> bool:
+    return labels.is_unique and not labels.hasnans
+
+
+def _is_named(name: object, pattern: str | re.Pattern) -> bool:
+    compiled = pattern if isinstance(pattern, re.Pattern) else re.compile(pattern, re.IGNORECASE)
+    return isinstance(name, str) and compiled.fullmatch(name.strip()) is not None

@@ -1,0 +1,122 @@
+"""Wrap arrays, tensors, data frames and sparse matrices as tables, without copying them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nfs_lightning.data.columns import as_slice
+from nfs_lightning.data.tables.table import Table
+from nfs_lightning.data.tables.variable import Notation, interpret
+from nfs_lightning.errors import InputError
+
+LONGEST_SIDE = 50_000_000
+NOTES_KEY = "reading_notes"
+"""Where in `DataFrame.attrs` the notes on reading its file travel."""
+
+
+def as_table(data: Any) -> Table:
+    """A vector becomes a table of one column."""
+    if hasattr(data, "obs_names") and hasattr(data, "var_names"):
+        return _annotated_table(data)
+    if isinstance(data, pd.DataFrame):
+        return replace(_frame_table(data), has_index=True)
+    if isinstance(data, pd.Series):
+        return as_table(data.to_frame())
+    if hasattr(data, "to_pandas"):
+        return replace(as_table(data.to_pandas()), has_index=False)
+    if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return _frame_table(pd.Series(data).to_frame())
+    try:
+        if isinstance(data, Mapping):
+            return _frame_table(pd.DataFrame(data))
+        if not (sparse.issparse(data) or _is_tensor(data) or np.ma.isMaskedArray(data)):
+            data = _as_array(data)
+    except ValueError as error:
+        raise InputError("The data are not a table: their rows or columns differ in length.") from error
+    return _matrix_table(data)
+
+
+def read_array(array: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Read a block, touching no more of a memory-mapped array than the block."""
+    down, across = as_slice(rows), as_slice(columns)
+    block = (
+        array[down, across] if isinstance(down, slice) or isinstance(across, slice) else array[np.ix_(rows, columns)]
+    )
+    return np.ma.filled(block.astype(np.float64), np.nan) if np.ma.isMaskedArray(block) else block
+
+
+def _as_array(data: Any) -> np.ndarray:
+    array = np.asarray(data)
+    stringified = array.dtype.kind == "U" and not isinstance(data, np.ndarray)
+    return np.asarray(data, dtype=object) if stringified else array
+
+
+def _is_tensor(data: Any) -> bool:
+    return hasattr(data, "detach") and hasattr(data, "cpu")
+
+
+def _matrix_table(matrix: Any) -> Table:
+    if getattr(matrix.dtype, "names", None):
+        return _frame_table(pd.DataFrame(matrix))
+    if matrix.ndim not in (1, 2):
+        raise InputError(f"Expected a table of rows and columns, not an array of shape {tuple(matrix.shape)}.")
+    if max(matrix.shape) > LONGEST_SIDE:
+        raise InputError(f"The shape {tuple(matrix.shape)} is over the limit of {LONGEST_SIDE:,} rows or columns.")
+    if "complex" in str(matrix.dtype):
+        raise InputError("The data hold complex numbers.")
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(matrix.shape[0], 1)
+
+    if _is_tensor(matrix):
+        if "sparse" in str(matrix.layout):
+            entries = matrix.detach().cpu().to_sparse_coo().coalesce()
+            stored = entries.values().double().numpy(), tuple(entries.indices().numpy())
+            return _matrix_table(sparse.coo_array(stored, shape=tuple(matrix.shape)))
+        reader = partial(_read_tensor, matrix.detach())
+    elif sparse.issparse(matrix):
+        reader = partial(_read_sparse, matrix.tocsc())
+    elif matrix.dtype.kind in "biuf":
+        reader = partial(read_array, matrix)
+    else:
+        return _frame_table(pd.DataFrame(matrix.astype(str) if matrix.dtype.kind == "S" else matrix))
+    return Table(reader, pd.RangeIndex(matrix.shape[1]), matrix.shape[0])
+
+
+def _frame_table(frame: pd.DataFrame) -> Table:
+    text = {position: frame.iloc[:, position] for position, kind in enumerate(frame.dtypes) if kind.kind not in "biuf"}
+    names, index = frame.columns.to_flat_index(), _own_labels(frame.index)
+    notes = tuple(frame.attrs.get(NOTES_KEY, ()))
+    return Table(partial(_read_frame, frame), names, len(frame), text, index, notes=notes)
+
+
+def _annotated_table(data: Any) -> Table:
+    if data.X is None:
+        raise InputError("The AnnData object has no X. Copy the layer that you want to screen into X.")
+    table = as_table(data.X.to_memory() if hasattr(data.X, "to_memory") else data.X)
+    annotations = {name: interpret(name, cells, Notation()) for name, cells in data.obs.items()}
+    return replace(table, names=data.var_names, index=data.obs_names, annotations=annotations)
+
+
+def _own_labels(index: pd.Index) -> pd.Index | None:
+    """None for the unnamed 0, 1, 2, … that pandas supplies by default."""
+    is_default = index.name is None and index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
+    return None if is_default else index.to_flat_index()
+
+
+def _read_frame(frame: pd.DataFrame, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    block = frame.iloc[:, as_slice(columns)]
+    plain = all(isinstance(kind, np.dtype) and kind.kind != "b" for kind in set(block.dtypes))
+    return (block.to_numpy() if plain else block.to_numpy(dtype=np.float64, na_value=np.nan))[as_slice(rows)]
+
+
+def _read_tensor(tensor: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return tensor[:, as_slice(columns.copy())].cpu().double().numpy()[as_slice(rows)]
+
+
+def _read_sparse(matrix: sparse.csc_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return matrix[:, as_slice(columns)].toarray()[as_slice(rows)]

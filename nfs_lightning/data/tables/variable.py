@@ -1,0 +1,140 @@
+"""What the cells of one column mean: numbers, dates or words."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.data.dates import date_readings
+from nfs_lightning.data.phrases import quoted
+from nfs_lightning.errors import InputError
+
+GAP_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", ".")
+
+_TRUTH = {"false": 0.0, "true": 1.0}
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_DRESSED_NUMBER = re.compile(r"[-+−(<>~$€£¥ ]*\d[\d.,'’\s]*([-)%$€£¥]+|(?<=\s)\D{1,8})?|[-−]?\d+[.,]\d+\D{1,8}")
+"""A number with thousands marks, a currency, a unit or an accountant's sign."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table writes its cells, and how a message points at one."""
+
+    decimal: str = "."
+    gap_words: tuple[str, ...] = GAP_WORDS
+    lines: np.ndarray | None = None
+    """The line of the file that holds each row."""
+    ids: pd.Index | None = None
+    """What names each row where no line does."""
+
+    def cell(self, position: int, name: Hashable) -> str:
+        """The start of a message about one cell."""
+        row = self.row(position)
+        return f"{row[0].upper()}{row[1:]}, column {quoted(name)}"
+
+    def row(self, position: int) -> str:
+        if self.ids is not None:
+            return f"row {quoted(self.ids[position])}"
+        return f"row {position} (counting from 0)" if self.lines is None else f"line {self.lines[position]}"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One column, understood. `values` holds numbers, days since 1970 or codes of `levels`, with NaN for a gap."""
+
+    name: Hashable
+    kind: Literal["numbers", "dates", "words"]
+    values: np.ndarray
+    levels: tuple[str, ...] = ()
+    fault: str | None = None
+    """Set for numbers mixed with words, which can label rows or clusters but cannot be measured."""
+
+    def measured(self) -> np.ndarray:
+        """The values, for use as a response, covariate or candidate."""
+        if self.fault:
+            raise InputError(self.fault)
+        return self.values
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The rows at `positions`, with a gap for −1."""
+        return replace(self, values=np.append(self.values, np.nan)[positions])
+
+    def as_array(self) -> np.ndarray | pd.Categorical:
+        """The column as pandas would hold it."""
+        values = self.measured()
+        if self.kind == "words":
+            return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), self.levels)
+        return pd.to_datetime(values, unit="D").round("ms").to_numpy() if self.kind == "dates" else values
+
+
+def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
+    """Understand a column of any type. A categorical column is words, whatever its categories look like."""
+    if cells.dtype.kind == "c":
+        raise InputError(f"Column {quoted(name)} holds complex numbers.")
+    if cells.dtype.kind in "biuf":
+        return Variable(name, "numbers", cells.to_numpy(dtype=np.float64, na_value=np.nan))
+    if cells.dtype.kind == "m":
+        return Variable(name, "numbers", (cells / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan))
+
+    codes, words = _distinct_words(cells, notation)
+    fault = None
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        numbers = parse_numbers(words, notation.decimal)
+        if not np.isnan(numbers).any():
+            return Variable(name, "numbers", numbers).take(codes)
+        if readings := date_readings(pd.Index(words)):
+            days = (readings[0] - pd.Timestamp(0)) / pd.Timedelta(days=1)
+            return Variable(name, "dates", days.to_numpy()).take(codes)
+        fault = _find_fault(name, codes, words, ~np.isnan(numbers), notation)
+    levels, ranks = np.unique(words, return_inverse=True)
+    return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault).take(codes)
+
+
+def parse_numbers(words: np.ndarray, decimal: str = ".") -> np.ndarray:
+    """The number that each word spells, or NaN."""
+    if decimal == ",":
+        words = np.array([word.translate(_SWAP_MARKS) for word in words], dtype=object)
+    return np.array([_as_number(word) for word in words], dtype=np.float64)
+
+
+def _as_number(word: str) -> float:
+    try:
+        return np.nan if "_" in word else float(word.replace("−", "-"))  # Python would read the id 1_2 as 12
+    except ValueError:
+        return _TRUTH.get(word.lower(), np.nan)
+
+
+def _distinct_words(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's position (−1 for a gap) among the distinct cells, and those as trimmed text."""
+    try:
+        codes, distinct = pd.factorize(cells.to_numpy(dtype=object))
+    except TypeError:  # lists or dictionaries in the cells
+        codes, distinct = pd.factorize(cells.map(str).to_numpy(dtype=object))
+    words = np.array([str(cell).strip() for cell in distinct], dtype=object)
+    gap_words = frozenset(notation.gap_words)
+    filled = np.array([word not in gap_words for word in words], dtype=bool)
+    return np.append(np.where(filled, filled.cumsum() - 1, -1), -1)[codes], words[filled]
+
+
+def _find_fault(
+    name: Hashable, codes: np.ndarray, words: np.ndarray, is_number: np.ndarray, notation: Notation
+) -> str | None:
+    """A message that names the first bad cell, if the column is meant to be numbers."""
+    numeric = is_number | np.array([bool(_DRESSED_NUMBER.fullmatch(word)) for word in words])
+    filled = codes[codes >= 0]
+    mostly_numeric = max(numeric.mean(), numeric[filled].mean()) > 0.5
+    few_doses = not is_number.any() and len(words) <= len(filled) / 5 and len(words) <= 10  # '10 mg', '20 mg'
+    chromosomes = str(name).lower().startswith("chr") and set(words[~is_number]) <= {"X", "Y", "XY", "M", "MT"}
+    if not mostly_numeric or few_doses or chromosomes:
+        return None
+    row = int(np.flatnonzero((codes >= 0) & ~is_number[codes])[0])
+    remedy = (
+        "Save the column as plain numbers, with no units or thousands marks (--decimal sets a file's decimal mark)."
+        if numeric[codes[row]]
+        else "Correct it, make it a gap (NaN; for a file, --na-values), or exclude the column."
+    )
+    return f"{notation.cell(row, name)}: {quoted(words[codes[row]])} is not a number. {remedy}"

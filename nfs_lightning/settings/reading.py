@@ -1,0 +1,45 @@
+"""How a data file is read, and the part that each column plays."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from nfs_lightning.settings.declaration import Settings, option, require
+
+
+@dataclass(frozen=True)
+class ReadingSettings(Settings):
+    """Where a field takes several names, one name alone or a list is accepted too."""
+
+    target: tuple[str, ...] = option((), "The response column, or several.")
+    exclude: tuple[str, ...] = option((), "Columns to leave out: names, or patterns such as 'drug_*'.")
+    condition_on: tuple[str, ...] = option((), "Columns to hold fixed as known covariates.")
+    id: str | None = option(None, "The column that labels the rows. By default it is found from names and contents.")
+    transpose: bool = option(False, "The file has one variable per row and one observation per column.")
+    response: str | None = option(None, "A second file with the response and covariates, joined by id.")
+    na_values: tuple[str, ...] = option((), "Further words or numbers that mark a gap.")
+    lead: int = option(0, "Forecast: pair each row with the response this many rows later.")
+    sheet: str | None = option(None, "The sheet of a workbook, by name or by number from 1. By default the first.")
+    lines: str | None = option(None, "The lines that hold the table, header included, such as 12-1150 or 12-.")
+    decimal: Literal["auto", ".", ","] = option("auto", "The decimal mark of a text file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "target", "exclude", "condition_on", "na_values":
+            given = getattr(self, name)
+            several = () if given is None else [given] if isinstance(given, str | int | float) else given
+            object.__setattr__(self, name, tuple(map(str, several)))
+        for name in "id", "response", "sheet", "lines":
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
+        require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
+        self.line_range()
+
+    def line_range(self) -> slice:
+        """`lines` as a slice of a list of lines."""
+        if self.lines is None:
+            return slice(None)
+        first, _, last = self.lines.partition("-")
+        valid = re.fullmatch(r"[1-9]\d*-\d*", self.lines) and (not last or int(first) < int(last))
+        require(valid, f"lines must be a range such as 12-1150 or 12-, not {self.lines!r}.")
+        return slice(int(first) - 1, int(last) if last else None)
