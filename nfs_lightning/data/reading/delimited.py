@@ -53,7 +53,7 @@ def read_workbook(path: Path, settings: ReadingSettings) -> Table:
     with pd.ExcelFile(path, engine="calamine") as workbook:
         sheets = workbook.sheet_names
         sheet = _choose_sheet(sheets, settings.sheet or "1")
-        cells = workbook.parse(sheet, header=None, dtype=object, na_filter=False)
+        cells = pd.read_excel(workbook, sheet, header=None, dtype=object, na_filter=False)
     lines = [_as_line(row) for row in cells.to_numpy().tolist()]
     table = _parse(find_layout(lines, settings, separator=","), settings)
     if len(sheets) > 1 and settings.sheet is None:

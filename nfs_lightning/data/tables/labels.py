@@ -160,7 +160,8 @@ def _panel_label(table: Table, found: list[Label], dated: Label | None) -> Label
     if dated is None or dated.values.hasnans:
         return None
     units = [label.positions[0] for label in found if label.evidence is Evidence.ID_NAME]
-    for position in [*units, *table.text][:5]:
+    units += [position for position, variable in table.interpreted.items() if variable.kind == "words"]
+    for position in units[:5]:
         ids = _joined([_labels_in(table, position), dated.values])
         if position not in dated.positions and ids.is_unique:
             return Label(Evidence.DATES, (position, *dated.positions), ids)
