@@ -11,12 +11,13 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _QUARTER = re.compile(r"^(?:(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4}))$", re.IGNORECASE)
 _COMPACT = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _DATE_LIKE = re.compile(r"\d{4}[mM]\d\d?|[^\W_]{1,9}[-/., ]+[^\W_]{1,9}([-/., ]+\d{2,4}( [\d:]+( [AP]M)?)?)?")
+_BREAK = re.compile(r"[-/., ]+")
 _DAYS = (
     *("%Y %m %d", "%m %d %Y", "%d %m %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d"),
     *("%m %d %y", "%d %m %y", "%d %b %y"),
 )
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_MONTHS = ("%Y %m", "%YM%m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%b %y")
+_MONTHS = ("%Y %m", "%YM%m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B", "%b %y")
 _FORMATS = (*map("".join, product(_DAYS, _TIMES)), *_MONTHS)
 
 
@@ -43,10 +44,9 @@ def _attempts(words: pd.Index) -> Iterator[pd.DatetimeIndex]:
         if all(len(word) == len(first) and _COMPACT.fullmatch(word) for word in words):
             yield pd.to_datetime(words, format="%Y%m" if len(first) == 6 else "%Y%m%d", errors="coerce")
     elif _DATE_LIKE.fullmatch(first) and re.search(r"\d\d", first):
-        spaced = words.str.replace(r"[-/., ]+", " ", regex=True)
         for spelling in _FORMATS:
-            if _fits(spaced[0], spelling):
-                dates = pd.to_datetime(spaced, format=spelling, errors="coerce")
+            if _fits(_BREAK.sub(" ", first), spelling):
+                dates = pd.to_datetime(words.str.replace(_BREAK, " ", regex=True), format=spelling, errors="coerce")
                 yield _in_the_past(dates) if "%y" in spelling else dates
 
 

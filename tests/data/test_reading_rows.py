@@ -64,6 +64,11 @@ def test_measurements_with_names_like_ids_stay_candidates(tmp_path):
     assert list(read(tmp_path, DATA.assign(**alike)).candidates.names) == ["a", "b", *alike]
 
 
+def test_one_repeated_date_is_a_mistake(tmp_path):
+    with pytest.raises(InputError, match="Line 3, column 'date': the id '2020-01-06' is a duplicate of line 2"):
+        read(tmp_path, DATA.assign(date=[DAYS[1], *DAYS[1:]]))
+
+
 def test_a_chosen_id_column(tmp_path):
     frame = DATA.assign(tag=np.arange(N) ** 2)
     assert list(read(tmp_path, frame, id="tag").candidates.ids) == list(frame["tag"])
@@ -104,6 +109,12 @@ def test_lead_looks_forward_in_time_whatever_the_order_of_the_file(tmp_path, ord
     aligned = align_rows(columns, [str(date) for date in dataset.candidates.ids], N)
     np.testing.assert_array_equal(aligned.read(), DATA[["a", "b"]])
     np.testing.assert_array_equal(read_table(path, target="y", lead=2)["y"], DATA["y"].shift(-2))
+
+
+@pytest.mark.parametrize(("name", "step"), [("", 1), ("Year", 1), ("date", 0.25)])
+def test_lead_follows_descending_years(tmp_path, name, step):
+    frame = pd.concat([pd.DataFrame({name: 2020 - step * np.arange(N)}), DATA], axis=1)
+    np.testing.assert_array_equal(read(tmp_path, frame, lead=1).responses["y"], DATA["y"].shift(1))
 
 
 def test_lead_in_a_panel_stays_within_the_cluster(tmp_path):

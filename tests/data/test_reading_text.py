@@ -68,6 +68,7 @@ FORMS = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": CLEAN.replace("\n", ",\n").replace("sex,", "sex"),
     "target in capitals": CLEAN.replace(",y,", ",Y,"),
+    "commented header": "# " + CLEAN,
     "minus sign": CLEAN.replace("-", "−"),
     "gap code": with_cell(3, "a", -99.99),
 }
@@ -95,6 +96,14 @@ def test_workbook_sheets(tmp_path):
         np.testing.assert_allclose(read_table(path, sheet=sheet)["y"], -sample()["y"])
     with pytest.raises(InputError, match=r"no sheet 'Other'.*'Data'"):
         read_table(path, sheet="Other")
+
+
+def test_a_cover_sheet_is_not_taken_for_the_data(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"About": ["mice", "2024"]}).to_excel(book, sheet_name="Cover")
+        sample().to_excel(book, sheet_name="Data")
+    with pytest.raises(InputError, match="'Data' with --sheet"):
+        read_table(path)
 
 
 FAULTS = {
@@ -129,6 +138,10 @@ def test_options_settle_what_the_errors_ask(tmp_path):
     assert_is_sample(read(tmp_path, with_cell(3, "a", "-7.0"), na_values=[-7]))
     assert read(tmp_path, FAULTS["decimals or thousands"], decimal=".").candidates.read()[0, 0] == 1.1
     assert list(read(tmp_path, CLEAN.replace(",b,", ",a,"), exclude="a").candidates.names) == ["sex"]
+
+
+def test_a_cell_may_span_lines(tmp_path):
+    assert_is_sample(read(tmp_path, sample().assign(remark="one\n\ntwo").to_csv(), exclude="remark"))
 
 
 def test_stacked_tables_name_the_lines_to_use(tmp_path):

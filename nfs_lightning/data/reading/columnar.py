@@ -14,6 +14,8 @@ import pyarrow.parquet
 from nfs_lightning.data.columns import as_slice
 from nfs_lightning.data.tables.table import Table
 
+MOST_COLUMNS = 1_000_000
+
 Fetch = Callable[[Sequence[int]], list[pa.ChunkedArray]]
 """Maps positions in a schema to those columns."""
 
@@ -22,7 +24,9 @@ _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.t
 
 def read_parquet(path: Path) -> Table:
     """Only the footer and the text columns are read now."""
-    file = pyarrow.parquet.ParquetFile(path, thrift_string_size_limit=2**30)
+    file = pyarrow.parquet.ParquetFile(
+        path, thrift_string_size_limit=2**30, thrift_container_size_limit=MOST_COLUMNS + 1
+    )
     schema = file.schema_arrow
     return _schema_table(schema, file.metadata.num_rows, partial(_fetch_parquet, file, schema.names))
 

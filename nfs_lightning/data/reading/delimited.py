@@ -7,6 +7,7 @@ import io
 import lzma
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from nfs_lightning.data.dataset import MINIMUM_ROWS
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.reading.columnar import arrow_table
-from nfs_lightning.data.reading.layout import Layout, find_layout, records_of
+from nfs_lightning.data.reading.layout import Layout, find_layout, is_number, records_of
 from nfs_lightning.data.tables.labels import LABEL_NAME
 from nfs_lightning.data.tables.names import positions_named
 from nfs_lightning.data.tables.objects import read_array
@@ -54,9 +56,12 @@ def read_workbook(path: Path, settings: ReadingSettings) -> Table:
         sheets = workbook.sheet_names
         sheet = _choose_sheet(sheets, settings.sheet or "1")
         cells = pd.read_excel(workbook, sheet, header=None, dtype=object, na_filter=False)
+    assumed = len(sheets) > 1 and settings.sheet is None
+    if assumed and max(cells.shape) < MINIMUM_ROWS:
+        raise InputError(f"The first sheet is too small to be the data. Choose among {listed(sheets)} with --sheet.")
     lines = [_as_line(row) for row in cells.to_numpy().tolist()]
     table = _parse(find_layout(lines, settings, separator=","), settings)
-    if len(sheets) > 1 and settings.sheet is None:
+    if assumed:
         return table.noting(f"Read the sheet {quoted(sheet)}; --sheet chooses among {listed(sheets)}.")
     return table
 
@@ -93,40 +98,52 @@ def _as_line(cells: list[object]) -> str:
 
 def _parse(layout: Layout, settings: ReadingSettings) -> Table:
     names = pd.RangeIndex(layout.width) if layout.names is None else pd.Index(layout.names)
-    keys = [str(position) for position in range(layout.width)]
     # Possible ids are read as text, which keeps their leading zeros and all their digits.
     labels = [0, *(position for position, name in enumerate(layout.names or ()) if name and LABEL_NAME.fullmatch(name))]
     labels += positions_named(names, settings.id) if settings.id else []
     gap_words = (*GAP_WORDS, *settings.na_values)
-    body = io.BytesIO()
-    body.writelines(map(str.encode, layout.rows.values()))
-    try:
-        parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(body.getbuffer()),
-            pyarrow.csv.ReadOptions(column_names=keys, block_size=body.tell() + 1),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types={keys[position]: pa.string() for position in labels},
-                null_values=gap_words,
-                decimal_point=layout.decimal,
-            ),
-        )
-    except pa.ArrowInvalid:
-        _row_lines(layout)
-        raise
+    parsed = _convert(layout, labels, gap_words)
     lines = np.array(list(layout.rows) if parsed.num_rows == len(layout.rows) else _row_lines(layout))
     table = arrow_table(parsed)
     values = table.numbers()
 
     kept = np.ones(layout.width, dtype=bool)
     for position in np.flatnonzero(names == "").tolist():
-        kept[position] = not np.isnan(table.variable(position).values).all()
+        kept[position] = table.cells(position).astype("string").fillna("").str.strip().ne("").any()
     if layout.names is not None:
         names = pd.Index([name or (f"Unnamed: {place}" if place else "") for place, name in enumerate(names[kept])])
     text = {int(kept[:position].sum()): cells for position, cells in table.text.items() if kept[position]}
     reader = partial(read_array, values if kept.all() else values[:, kept])
     notation = Notation(layout.decimal, gap_words, lines)
     return replace(table, reader=reader, names=names, text=text, notation=notation, notes=layout.notes)
+
+
+def _convert(layout: Layout, as_text: list[int], gap_words: tuple[str, ...]) -> pa.Table:
+    body = io.BytesIO()
+    body.writelines(map(str.encode, layout.rows.values()))
+    keys = [str(position) for position in range(layout.width)]
+
+    def read(types: dict[str, pa.DataType]) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(body.getbuffer()),
+            pyarrow.csv.ReadOptions(column_names=keys, block_size=body.tell() + 1),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=types | {keys[position]: pa.string() for position in as_text},
+                null_values=gap_words,
+                decimal_point=layout.decimal,
+            ),
+        )
+
+    # Inferring each column's type costs more than parsing it, so first trust the types of the first row.
+    *_, first_row = next(records_of(layout.rows, layout.separator))
+    with suppress(pa.ArrowInvalid):
+        return read({key: pa.float64() for key, cell in zip(keys, first_row, strict=False) if is_number(cell)})
+    try:
+        return read({})
+    except pa.ArrowInvalid:
+        _row_lines(layout)
+        raise
 
 
 def _row_lines(layout: Layout) -> list[int]:

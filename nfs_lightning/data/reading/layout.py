@@ -43,6 +43,7 @@ def find_layout(text: list[str], settings: ReadingSettings, separator: str | Non
     if len(lines) < 2:
         raise InputError("There are no rows of data" + (f" in lines {settings.lines}." if settings.lines else "."))
     sample = list(lines.values())[:: max(1, len(lines) // SAMPLED_LINES)]
+    sample = [line for line in sample if line.count('"') % 2 == 0] or sample  # the others are parts of a row
     separator = separator or _find_separator([line[:SAMPLED_CHARACTERS] for line in sample])
     if separator == " ":
         lines = {number: " ".join(line.split()) + "\n" for number, line in lines.items()}
@@ -50,7 +51,7 @@ def find_layout(text: list[str], settings: ReadingSettings, separator: str | Non
     width = mode(map(len, reversed(records)))
 
     start, end, header = _find_header(lines, separator, width, max(map(_filled, records)))
-    names = None if _is_data(header) else [cell.strip() for cell in header]
+    names = None if _is_data(header) else [cell.strip() for cell in (header[0].removeprefix("# "), *header[1:])]
     rows = {number: line for number, line in lines.items() if number > end or (names is None and number >= start)}
     if names is not None and len(names) == width - 1:  # a separator that ends each row, or R's header
         names = [*names, ""] if all(not cells[-1] for cells in records if len(cells) == width) else ["", *names]
@@ -88,7 +89,7 @@ def _is_blank(line: str) -> bool:
     return re.fullmatch(r'[\s,;|"]*', line) is not None and line.strip() != '""'
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
@@ -104,7 +105,7 @@ def _find_separator(sample: list[str]) -> str:
         records = [cells_of(line.strip("\n"), separator) for line in sample]
         cells = [cell for record in records[1:] for cell in record if cell.strip()] or [""]
         width, agreeing = Counter(map(len, records)).most_common(1)[0]
-        return sum(map(_is_number, cells)) / len(cells), agreeing, width
+        return sum(map(is_number, cells)) / len(cells), agreeing, width
 
     merits = {separator: merit(separator) for separator in "\t,;|"}
     splitting = {separator: merits[separator] for separator in merits if merits[separator][2] > 1}
@@ -121,13 +122,13 @@ def _find_header(lines: Lines, separator: str, width: int, most_filled: int) -> 
             if numeric_lines >= 10:
                 raise _several_tables(start, min(lines), start - 1)
             return start, end, cells
-        numeric_lines += any(map(_is_number, cells))
+        numeric_lines += any(map(is_number, cells))
     raise InputError("No line looks like the header of a table. Look for a quotation mark that is never closed.")
 
 
 def _is_data(header: list[str]) -> bool:
     """Numbers can be names, but only as wavelengths and gene ids are: in order, or distinct and whole."""
-    if not all(map(_is_number, header)):
+    if not all(map(is_number, header)):
         return False
     numbers = np.array([float(cell.replace(",", ".").replace("−", "-")) for cell in header])
     ordered = len(numbers) > 5 and abs(np.sign(np.diff(numbers)).sum()) == len(numbers) - 1
@@ -158,7 +159,9 @@ def _refuse_second_table(rows: Lines, separator: str, start: int, header: str | 
     previous = start
     for number, line in rows.items():
         if line == header or (previous not in (start, number - 1) and _is_caption(rows, number, separator)):
-            raise _several_tables(number, start, previous)
+            inside_a_cell = sum(rows[earlier].count('"') for earlier in rows if earlier < number) % 2
+            if not inside_a_cell:
+                raise _several_tables(number, start, previous)
         previous = number
 
 
@@ -184,4 +187,4 @@ def _find_decimal(rows: Lines, separator: str) -> str:
 
 
 def _numbers_among(cells: Iterable[str]) -> Iterator[str]:
-    return (cell.strip() for cell in cells if _is_number(cell))
+    return (cell.strip() for cell in cells if is_number(cell))

@@ -30,7 +30,7 @@ def transposed(table: Table, name_column: str | None) -> Table:
     # Among observations that are numbers, a column of words alone describes the variables.
     wordy = [position for position in words if words[position] and np.isnan(values[:, position]).all()]
     described = wordy if len(wordy) < len(table.names) / 2 else []
-    kept = np.delete(np.arange(len(table.names)), described if name_position is None else [name_position, *described])
+    kept = [position for position in range(len(table.names)) if position != name_position and position not in described]
 
     def cells_of(row: int) -> pd.Series:
         numbers = [str(number).replace(".", table.notation.decimal) for number in values[row].tolist()]

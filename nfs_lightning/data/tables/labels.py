@@ -110,11 +110,13 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         return Evidence.DATES
 
     whole = bool((values == np.round(values)).all())
-    if whole and _is_named(name, _ID_NAME):
+    if _is_named(name, _ID_NAME if whole else "id"):
         return Evidence.ID_NAME
     if variable.kind == "words":
-        distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows and not variable.fault
-        return Evidence.DISTINCT_WORDS if distinct or _is_named(name, _NO_NAME) else None
+        distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows
+        if distinct and _is_named(name, "name|sample|subject|patient"):
+            return Evidence.ID_NAME
+        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or _is_named(name, _NO_NAME) else None
 
     distinct = whole and len(np.unique(values)) == table.n_rows
     steps = np.unique(np.diff(values))
@@ -123,7 +125,9 @@ def _evidence(table: Table, position: int) -> Evidence | None:
             return Evidence.DATES
         if _is_named(name, _PERIOD_NAME):
             return Evidence.DATES if distinct and len(steps) == 1 else None
-        counts_rows = isinstance(name, str) and np.array_equal(steps, [1])
+        counts_rows = isinstance(name, str) and np.array_equal(abs(steps), [1])
+        if counts_rows and values.min() > 1700 and values.max() < 2100:  # years
+            return Evidence.DATES
         if counts_rows or _is_named(name, _NO_NAME) or (distinct and _is_named(name, _COUNT_NAME)):
             return Evidence.ROW_NUMBERS
     return None
@@ -143,12 +147,14 @@ def _calendar_label(table: Table, named: dict[str, int]) -> Label | None:
 
 
 def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collection[int]) -> Label | None:
+    has_id = any(_identifies(label.values) for label in found if label.evidence is not Evidence.ROW_NUMBERS)
     for label in found:
         if _identifies(label.values):
             return label
         if not label.positions:
             continue
-        meant_as_id = label.evidence is Evidence.ID_NAME or label.positions[0] == 0
+        only_dates = label.evidence is Evidence.DATES and not has_id
+        meant_as_id = label.evidence is Evidence.ID_NAME or label.positions[0] == 0 or only_dates
         nearly = label.values.nunique() > NEARLY_UNIQUE * table.n_rows and set(label.positions).isdisjoint(may_repeat)
         if label.evidence is Evidence.REQUESTED or (meant_as_id and nearly):
             raise _bad_id(table, label)
@@ -183,7 +189,8 @@ def _bad_id(table: Table, label: Label) -> InputError:
 def _labels_in(table: Table, position: int) -> pd.Index:
     variable = table.variable(position)
     filled = np.flatnonzero(~np.isnan(variable.values))
-    if variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any():
+    fractional = variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any()
+    if fractional and not _is_named(variable.name, _ID_NAME):
         return pd.Index(variable.values)  # such as the years 1990.25, 1990.5
     labels = plain_labels(pd.Index(table.cells(position).iloc[filled]))
     return pd.Index(pd.Series(labels, index=filled).reindex(range(table.n_rows))).rename(None)
