@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import field, fields
 from difflib import get_close_matches
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from nfs_lightning.errors import InputError
 
@@ -24,13 +25,20 @@ def require(condition: object, message: str) -> None:
 class Settings:
     """Base of the frozen settings dataclasses. Subclasses add their range checks to `__post_init__`."""
 
-    __dataclass_fields__: Any
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __post_init__(self) -> None:
         for declared in fields(self):
             if get_origin(declared.type) is Literal:
                 value, choices = getattr(self, declared.name), get_args(declared.type)
                 require(value in choices, f"{declared.name} must be one of {', '.join(choices)}, not {value!r}.")
+
+    def require_whole(self, unless: object = ..., **least: int) -> None:
+        """Check that each named setting is a whole number of at least the given size, or else is `unless`."""
+        for name, bound in least.items():
+            value = getattr(self, name)
+            valid = value == unless or (isinstance(value, Integral) and int(value) >= bound)
+            require(valid, f"{name} must be a whole number of at least {bound}, not {value!r}.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:

@@ -1,0 +1,99 @@
+"""How the residual's rows depend on each other: the variance of a score, and null responses with the same law."""
+
+import torch
+from scipy import fft, signal
+from torch import Tensor
+
+from nfs_lightning.data.blocks import orthonormal_basis
+
+
+class Noise:
+    """Independent rows, whose variance may differ. `basis` (n, m) is P, and `units` (n,) numbers the rows.
+
+    A response R is L e for independent innovations e. Here L is the identity.
+    """
+
+    has_plain_variance = True
+    """Whether σ²ψψᵀ is a fair second estimate of a score's variance."""
+
+    def __init__(self, basis: Tensor, units: Tensor) -> None:
+        self.basis, self.units = basis.float(), units
+        self.inflation = _leverage_inflation(self.basis)
+
+    def innovations(self, response: Tensor) -> Tensor:
+        """e (…, n), made up for the variance that the projection off P took from each row."""
+        return response * self.inflation
+
+    def colour(self, innovations: Tensor) -> Tensor:
+        """L e."""
+        return innovations
+
+    def terms(self, features: Tensor, response: Tensor) -> Tensor:
+        """Independent terms (B, k, units) of the scores ψᵀR, for features (B, k, n) and a response (n,) or (B, n)."""
+        return features * self.innovations(response)[..., None, :]
+
+    def variance(self, feature: Tensor, response: Tensor) -> Tensor:
+        """The variance (B,) of the score of one feature (B, n)."""
+        return self.terms(feature[:, None], response)[:, 0].square().sum(1)
+
+    def null_responses(self, response: Tensor, draws: Tensor, seed: int) -> Tensor:
+        """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with random signs."""
+        signs = _signs(seed, 1 << int(draws.max() + len(self.units)).bit_length()).to(draws.device)
+        flipped = self.colour(signs[draws[:, None] + self.units] * self.innovations(response))
+        return torch.addmm(flipped, flipped @ self.basis, self.basis.T, alpha=-1)
+
+
+class ClusteredNoise(Noise):
+    """Rows that depend on each other in any way within a unit, and not between units."""
+
+    has_plain_variance = False
+
+    def terms(self, features: Tensor, response: Tensor) -> Tensor:
+        totals = features.new_zeros(*features.shape[:2], int(self.units.max()) + 1)
+        return totals.index_add_(2, self.units, super().terms(features, response))
+
+
+class SerialNoise(Noise):
+    """Rows in time order, with an autoregressive residual: Rₜ = Σₖ coefficientsₖ Rₜ₋ₖ + eₜ."""
+
+    has_plain_variance = False
+
+    def __init__(self, basis: Tensor, units: Tensor, coefficients: tuple[float, ...]) -> None:
+        super().__init__(basis, units)
+        self.coefficients = coefficients
+        self.whitened_basis = orthonormal_basis(whiten(basis.T, coefficients).T).float()
+        self.inflation = _leverage_inflation(self.whitened_basis)
+        impulse = signal.lfilter([1], [1, *(-c for c in coefficients)], signal.unit_impulse(len(basis)))
+        memory = int((abs(impulse) > 1e-6).nonzero()[0][-1]) + 1
+        self.length = fft.next_fast_len(len(basis) + memory, real=True)
+        self.transfer = torch.fft.rfft(torch.tensor(impulse[:memory]).to(self.basis), self.length)
+
+    def innovations(self, response: Tensor) -> Tensor:
+        whitened = whiten(response, self.coefficients)
+        return (whitened - whitened @ self.whitened_basis @ self.whitened_basis.T) * self.inflation
+
+    def colour(self, innovations: Tensor) -> Tensor:
+        return self._filter(innovations, self.transfer)
+
+    def terms(self, features: Tensor, response: Tensor) -> Tensor:
+        return super().terms(self._filter(features, self.transfer.conj()), response)
+
+    def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
+        return torch.fft.irfft(torch.fft.rfft(series, self.length) * transfer, self.length)[..., : series.shape[-1]]
+
+
+def whiten(series: Tensor, coefficients: tuple[float, ...]) -> Tensor:
+    """L⁻¹ applied along the last axis."""
+    innovations = series.clone()
+    for lag, coefficient in enumerate(coefficients, 1):
+        innovations[..., lag:] -= coefficient * series[..., :-lag]
+    return innovations
+
+
+def _leverage_inflation(basis: Tensor) -> Tensor:
+    return (1 - basis.square().sum(1)).clamp(min=0.02).rsqrt()
+
+
+def _signs(seed: int, count: int) -> Tensor:
+    """One stream of signs. Draw t reads it from place t on, so no draw depends on its block or process."""
+    return torch.randint(2, (count,), generator=torch.Generator().manual_seed(seed + 1)) * 2.0 - 1

@@ -1,0 +1,174 @@
+"""What every variable is tested against: the response's residual and the space of functions of the factors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+from torchmetrics.functional import r2_score
+
+from nfs_lightning.data.blocks import orthonormal_basis, skewed_right, standardise
+from nfs_lightning.data.design import Design
+from nfs_lightning.modules.check_loss import check_score, kernel_density, smoothed_check_loss
+from nfs_lightning.modules.trunk import Trunk
+from nfs_lightning.settings.declaration import require
+
+HIDDEN_COMPONENTS = 16
+SPARE_FACTOR_WEIGHT = 0.1
+"""Factors that are there only for safety enter the networks this much smaller, so that they are not overfitted."""
+LEADING, MOST_FACTOR_MODIFIERS, MOST_MODIFIERS = 4, 8, 30
+UNITS_PER_MODIFIER, UNITS_FOR_PRODUCTS = 20, 200
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    basis: Tensor
+    """P, orthonormal float64 (n, m): a constant, the inputs and the trunk's leading hidden components."""
+    residual: Tensor
+    """R (n,): the out-of-fold residual, or its quantile score, projected off P and scaled to unit variance."""
+    scale: float
+    """The units of y that one unit of R stands for."""
+    inputs: Tensor
+    """The factors and covariates as networks see them, (c, n)."""
+    modifiers: Tensor
+    """Functions of the inputs (q, n) by which a variable's effect may vary: single inputs, then products of two."""
+    modifier_names: tuple[str, ...]
+    n_single: int
+    """How many of the modifiers are single inputs."""
+    order: Tensor
+    """The rows in a random order that does not depend on their order in the data."""
+    fit_r2: float
+    """The share of the response's variance that the linear fit and the out-of-fold trunk explain."""
+    raw: bool = False
+    """Whether heads see the variables as they are, not their own parts."""
+    history: tuple[tuple[int, float, float], ...] = ()
+    """The trunk's step, training loss and out-of-fold loss."""
+    trunk_weights: tuple[Tensor, ...] = ()
+
+    @cached_property
+    def basis32(self) -> Tensor:
+        return self.basis.float()
+
+    def extended(self, features: Tensor) -> Self:
+        """The conditioning that also holds `features` (k, n) fixed."""
+        basis = _extend(self.basis, features.T.double())
+        residual, scale = _unit_residual(self.residual.double(), basis)
+        return replace(self, basis=basis, residual=residual, scale=self.scale * scale)
+
+
+def condition(
+    design: Design,
+    quantile: float | None = None,
+    *,
+    trunk: bool = True,
+    steps: int | Literal["auto"] = "auto",
+    seed: int = 0,
+) -> Conditioning:
+    """Fit the response's mean or `quantile` on the design. Without a `trunk`, only centre the response."""
+    n = len(design.response)
+    units, inputs = design.shuffled_units(seed), _network_inputs(design)
+    standardised = standardise(design.response[None])[0][0]
+    y_scale = float(standardised @ (design.response - design.response.mean())) / n
+    basis = orthonormal_basis(torch.cat([torch.ones_like(standardised)[None], design.inputs[: trunk * n]]).T)
+
+    if quantile is None:
+        left, spread = standardised - basis @ (basis.T @ standardised), 1.0
+        sign, loss = float(skewed_right(left)), torch.square
+    else:
+        require(
+            n * min(quantile, 1 - quantile) >= 10, f"{n} rows are too few for quantile {quantile}: it needs 10 beyond."
+        )
+        bandwidth = (quantile * (1 - quantile)) ** 0.5 * (torch.tensor(n).log().item() / n) ** 0.25
+        left, spread = _linear_quantile_residual(standardised, basis, quantile, bandwidth)
+        sign, loss = 1.0, partial(smoothed_check_loss, quantile=quantile, bandwidth=bandwidth)  # type: ignore[assignment]
+    require(
+        left.std() > 1e-7 * spread,
+        "The response is an exact linear function of what is conditioned on: there is no noise to test against.",
+    )
+
+    history, weights = (), ()
+    if trunk and len(inputs):
+        size = sign * (float(left.std()) if quantile is None else spread)
+        network = Trunk(inputs, left / size, units, loss, seed)
+        network.fit(_trunk_steps(n) if steps == "auto" else steps)
+        left = left - size * network.out_of_fold()
+        history, weights = (
+            tuple(network.history),
+            tuple(weight.detach().float().cpu() for weight in network.parameters()),
+        )
+        hidden = network(hidden=True).detach().flatten(0, 1).T
+        room = (design.n_units if design.clusters is None else n) // 10
+        basis = _extend(basis, hidden, min(HIDDEN_COMPONENTS, room, (n - basis.shape[1]) // 5))
+
+    fit_r2 = float(r2_score(standardised - left, standardised))
+    if quantile is not None:
+        y_scale *= spread / float(kernel_density(left / spread, bandwidth).mean())
+        left = check_score(left / spread, quantile, bandwidth)
+    residual, scale = _unit_residual(left, basis)
+    order = units.argsort(stable=True)
+    return Conditioning(
+        basis,
+        residual,
+        y_scale * scale,
+        inputs.float(),
+        *_modifiers(design),
+        order,
+        fit_r2,
+        not trunk,
+        history,
+        weights,
+    )
+
+
+def _trunk_steps(n: int) -> int:
+    """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
+    return min(1500, round(5.5 * max(n, 400) ** 0.5))
+
+
+def _network_inputs(design: Design) -> Tensor:
+    inputs = design.inputs[design.by_relevance].clamp(-5, 5)
+    inputs[design.evident : design.n_factors] *= SPARE_FACTOR_WEIGHT
+    return inputs
+
+
+def _modifiers(design: Design) -> tuple[Tensor, tuple[str, ...], int]:
+    """As many modifiers as the data can carry: leading factors, covariates, further factors, and products."""
+    factors = list(range(min(max(design.evident, 1), design.n_factors, MOST_FACTOR_MODIFIERS)))
+    ranked = factors[:LEADING] + design.by_relevance[design.n_factors :] + factors[LEADING:]
+    chosen = ranked[: min(MOST_MODIFIERS, design.n_units // UNITS_PER_MODIFIER)]
+    singles = standardise(design.inputs[chosen].clamp(-3, 3))[0]
+    leading = range(min(LEADING, len(chosen)) if design.n_units >= UNITS_FOR_PRODUCTS else 0)
+    pairs = list(combinations_with_replacement(leading, 2))
+    products = standardise((singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]]).clamp(-4, 4))[0]
+    names = [design.names[place] for place in chosen]
+    names += [f"{names[a]} × {names[b]}" for a, b in pairs]
+    return torch.cat([singles, products]).float(), tuple(names), len(chosen)
+
+
+def _linear_quantile_residual(y: Tensor, basis: Tensor, quantile: float, bandwidth: float) -> tuple[Tensor, float]:
+    """The residual of a smoothed quantile regression on `basis`, by reweighted least squares, and its robust spread."""
+    residual = y - y.median()
+    for _ in range(40):
+        deviation = (residual - residual.median()).abs()
+        spread = max(
+            float(deviation.median()) / 0.6745, float(deviation.quantile(0.9)) / 20, 1e-3 * float(y.std()) / len(y)
+        )
+        scaled = residual / spread
+        weights = 0.5 / scaled.abs().clamp(min=1.25 * bandwidth)  # a quadratic that lies above the loss
+        step = torch.linalg.solve((basis.T * weights) @ basis, basis.T @ check_score(scaled, quantile, bandwidth))
+        residual = residual - spread * basis @ step
+    return residual, spread
+
+
+def _extend(basis: Tensor, columns: Tensor, most: int | None = None) -> Tensor:
+    """`basis` with the leading components of what `columns` (n, k) add to it."""
+    fresh = columns - basis @ (basis.T @ columns)
+    return torch.cat([basis, orthonormal_basis(fresh)[:, :most]], dim=1)
+
+
+def _unit_residual(values: Tensor, basis: Tensor) -> tuple[Tensor, float]:
+    residual = values - basis @ (basis.T @ values)
+    scale = max(float(residual.norm()) / (len(basis) - basis.shape[1]) ** 0.5, 1e-12)
+    return (residual / scale).float(), scale

@@ -1,0 +1,98 @@
+"""Heads: a function of the factors and one variable, for each of many variables."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nfs_lightning.modules import hinges
+from nfs_lightning.modules.conditioning import Conditioning
+from nfs_lightning.modules.gram import combine, moments
+from nfs_lightning.modules.networks import BatchedMLP
+from nfs_lightning.modules.smoothing import difference_offsets
+from nfs_lightning.modules.variables import Layout, Variables
+from nfs_lightning.settings.screen import NetworkSettings
+
+ALL = slice(None)
+Rows = Tensor | slice
+OUTPUT_LIMIT = 10.0
+"""The M at which (6) truncates a deep network."""
+OFFSETS = difference_offsets(4)
+
+
+class Fit(NamedTuple):
+    """A function on the rows (…, n), and its smoothed derivative in the variable there."""
+
+    values: Tensor
+    slopes: Tensor
+
+
+class SolvedHead(nn.Module):
+    """An output layer per variable, on the shared features ψ. Both losses are quadratic in it.
+
+    `members` picks the heads that belong to `variables`, when the module holds more than theirs.
+    """
+
+    def __init__(self, count: int, conditioning: Conditioning) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(count, Layout.of(conditioning).size))
+
+    def values(self, variables: Variables, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        return combine(variables.features[..., rows], self._weights(members))
+
+    def slopes(self, variables: Variables, members: Tensor | None, bandwidth: float, rows: Rows = ALL) -> Tensor:
+        weights, layout = self._weights(members), Layout.of(variables.conditioning)
+        curves, modifiers = variables.curve_slopes(bandwidth)[..., rows], variables.conditioning.modifiers[:, rows]
+        total = combine(curves, weights[:, layout.curves])
+        total = total.addcmul(curves[:, 0], weights[:, layout.modified_trend] @ modifiers)
+        return total.addcmul(curves[:, 1], weights[:, layout.modified_bend] @ modifiers[: layout.n_bent])
+
+    def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
+        """How much noise a fitted head's squared derivative carries (B,), relative to a complete normal variable's."""
+        layout, modifiers = Layout.of(variables.conditioning), variables.conditioning.modifiers
+        curve, modifier = layout.curve_and_modifier(modifiers.device)
+        modifiers = torch.cat([modifiers.new_ones(1, modifiers.shape[1]), modifiers])
+        modifier_products = (modifiers @ modifiers.T / modifiers.shape[1])[modifier][:, modifier]
+        slopes = variables.curve_slopes(bandwidth) * variables.interior(bandwidth)[:, None]
+        products = (slopes @ slopes.mT)[:, curve][:, :, curve] * modifier_products
+        whitening = variables.gram.whitening
+        energy = (whitening @ products * whitening).sum((1, 2))
+        score_norm = moments(whitening, variables.slope_sums(bandwidth)).norm(dim=1)
+        usual = hinges.mean_square_slopes(bandwidth).to(energy)[curve] @ modifier_products.diagonal()
+        n, m = variables.conditioning.basis.shape
+        return energy / score_norm / (usual / (n - m) ** 0.5)
+
+    def _weights(self, members: Tensor | None) -> Tensor:
+        return self.weights if members is None else self.weights[members]
+
+
+class DeepHead(nn.Module):
+    """A truncated ReLU network (5)–(6) per variable, on the factors and that variable."""
+
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
+        super().__init__()
+        inputs = len(conditioning.inputs) + 1
+        self.networks = BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
+        self.calls = 0
+
+    def forward(self, inputs: Tensor, x: Tensor, members: Tensor | None = None) -> Tensor:
+        """The networks (B, rows) at the shared `inputs` (c, rows) and each one's own `x` (B, rows)."""
+        stacked = torch.cat([inputs.expand(len(x), -1, -1), x[:, None]], dim=1)
+        return self.networks(stacked, members).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
+
+    def values(self, variables: Variables, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        return self(variables.conditioning.inputs[:, rows], variables.scores[:, rows], members)
+
+    def slopes(self, variables: Variables, members: Tensor | None, bandwidth: float, rows: Rows = ALL) -> Tensor:
+        """(10) as a mean of central differences. On a minibatch, each row takes one offset, in turn."""
+        inputs, x = variables.conditioning.inputs[:, rows], variables.scores[:, rows]
+        offsets = bandwidth * OFFSETS.to(x)
+        if isinstance(rows, Tensor):
+            self.calls += self.training
+            offsets = offsets[(torch.arange(len(rows), device=x.device) + self.calls) % len(offsets)][None]
+        differences = [(self(inputs, x + a, members) - self(inputs, x - a, members)) / (2 * a) for a in offsets]
+        return torch.stack(differences).mean(0)
+
+    def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
+        """As for a solved head, from the number of observed rows alone."""
+        return (variables.scores.shape[1] / variables.count).sqrt()

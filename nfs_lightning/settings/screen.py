@@ -1,0 +1,81 @@
+"""Settings of the screening test."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal
+
+from nfs_lightning.settings.declaration import Settings, option, require
+
+
+@dataclass(frozen=True)
+class NetworkSettings(Settings):
+    """The per-variable regression and score networks."""
+
+    head: Literal["solved", "deep"] = option("solved", "Solved output layers (fast), or a deep network per variable.")
+    depth: int = option(2, "Hidden layers of a deep head.")
+    width: int = option(16, "Units in each hidden layer of a deep head.")
+    steps: int = option(150, "Adam steps for a deep regression head.")
+    score_steps: int = option(60, "Adam steps for a deep score head.")
+    early_stopping: bool = option(True, "Keep each deep head's best weights on a held-out fifth of the rows.")
+    bandwidth: float | Literal["cv"] = option(0.7, "Bandwidth of the smoothed derivative, or cv to cross-validate it.")
+    seed: int = option(0, "Seed of every random choice.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole(depth=1, width=1, steps=1, score_steps=1, seed=0)
+        in_range = isinstance(self.bandwidth, Real) and 0.05 <= self.bandwidth <= 2
+        require(in_range or self.bandwidth == "cv", f"bandwidth must be cv or in [0.05, 2], not {self.bandwidth!r}.")
+
+
+@dataclass(frozen=True)
+class ScreenSettings(NetworkSettings):
+    """Everything that decides a screen's result, other than the data."""
+
+    n_factors: int | Literal["auto"] = option("auto", "Latent factors to condition on. auto errs upward.")
+    given: Literal["auto", "factors", "others"] = option(
+        "auto", "Test each variable given the factors, or given all other variables. auto: others, up to 30 columns."
+    )
+    reserved_rows: int = option(0, "Estimate the projection from this many random rows, which are then left out.")
+    fdr: float = option(0.1, "Select variables whose q-value is at most this.")
+    correction: Literal["bh", "by", "holm"] = option(
+        "bh", "q-values by Benjamini-Hochberg, Benjamini-Yekutieli (any dependence) or Holm (family-wise error)."
+    )
+    serial: Literal["auto", "always", "never"] = option("auto", "Correct for serial correlation along the rows.")
+    quantile: tuple[float, ...] = option((), "Test these conditional quantiles in place of the mean.")
+    stepwise: bool = option(False, "Reduce the hits to independent signals.")
+    curvature: bool = option(False, "Add a test that each variable's effect is not a straight line.")
+    interact_with: tuple[str, ...] = option(
+        (),
+        "Add a test of interaction with these: covariates, factor_1, factor_2, ..., or factors for the leading ones.",
+    )
+    top_pairs: int = option(0, "Test every pair among this many top hits for interaction.")
+    trunk: bool = option(True, "Fit the factors' effect once. Without it, deep heads see raw inputs, as in the paper.")
+    trunk_steps: int | Literal["auto"] = option("auto", "Training steps of the shared trunk.")
+    calibration: Literal["pooled", "asymptotic"] = option(
+        "pooled", "Compare statistics with simulated nulls, or with the paper's normal limit (too liberal)."
+    )
+    null_draws: int | Literal["auto"] = option("auto", "Simulated null statistics in the pool.")
+    block_size: int | Literal["auto"] = option("auto", "Variables held in memory at once. Results do not depend on it.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole(reserved_rows=0, top_pairs=0)
+        self.require_whole("auto", n_factors=0, trunk_steps=1, null_draws=512, block_size=1)
+        require(isinstance(self.fdr, Real) and 0 < self.fdr < 1, f"fdr must lie between 0 and 1, not {self.fdr!r}.")
+        for name in ("quantile", "interact_with"):  # one value, or none, may come bare
+            value = getattr(self, name)
+            values = () if value is None else (value,) if isinstance(value, str | Real) else value
+            object.__setattr__(self, name, tuple(dict.fromkeys(values)))
+        for level in self.quantile:
+            require(isinstance(level, Real) and 0 < level < 1, f"A quantile must lie between 0 and 1, not {level!r}.")
+        require(self.top_pairs <= 100, f"top_pairs may be at most 100, not {self.top_pairs}.")
+        require(
+            self.trunk or (self.head, self.calibration) == ("deep", "asymptotic"),
+            "trunk=False is the paper's literal recipe: it needs head='deep' and calibration='asymptotic'.",
+        )
+        higher_order = self.curvature or self.interact_with or self.top_pairs
+        require(
+            self.calibration == "pooled" or not (higher_order or self.stepwise or self.quantile),
+            "Quantile, stepwise and higher-order tests need calibration='pooled'.",
+        )
+        require(not (self.quantile and higher_order), "Curvature and interaction are tests of the mean: drop quantile.")
