@@ -76,6 +76,8 @@ def _standardise(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         np.copyto(block, centre, where=~present)
     block -= centre
     scale = np.sqrt(np.einsum("ij,ij->j", block, block) / len(block))
+    extreme = (scale < 1e-150) | (scale > 1e150)  # whose squares leave the range of a float
+    scale[extreme] = np.hypot.reduce(block[:, extreme], axis=0) / np.sqrt(len(block))
     scale[scale <= 1e-14 * np.abs(centre)] = 0  # no more than the rounding of the mean
     block *= np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     return centre, scale, gaps

@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.elimination import independent_columns
 from nfs_lightning.modules.check_loss import KERNELS, smoothed_check_loss
-from nfs_lightning.modules.newton import Expansion, damped_gram, minimise
+from nfs_lightning.modules.newton import Expansion, damped, minimise
 
 TOLERANCE = 0.01
 """On a fit's summed loss, in bandwidths: about 0.02 on the scale of the statistic."""
+LEAST_WINDOW = 12
+"""The kernel covers at least this many rows, and two more for each base column."""
 LEAST_TAIL_ROWS = 5
 """The fewest rows beyond a quantile that allow a fit."""
 LEAST_BANDWIDTH = 1e-7
@@ -68,10 +73,13 @@ class QuantileLikelihood:
         self.base, self.candidates, self.response = base, candidates, response
         self.quantile, self.bandwidth, self.kernel = quantile, bandwidth, KERNELS[kernel]
         self.rows = len(response)
-        grid = torch.linspace(-12, 12, 961, dtype=torch.float64)
-        self.coverage = float(smoothed_check_loss(grid, quantile, 1, kernel).min()) / math.hypot(1, 1 / bandwidth)
-        self.window = self.rows * self.coverage / float(self.kernel.moment(torch.zeros(())))
+        peak = float(self.kernel.moment(torch.zeros(())))
+        least_loss = float(smoothed_check_loss(torch.linspace(-12, 12, 961).double(), quantile, 1, kernel).min())
+        widest = self.rows * least_loss / peak  # as h → ∞
+        needed = min(LEAST_WINDOW + 2 * base.shape[1], 0.95 * widest)
+        self.window = max(widest / math.hypot(1, 1 / bandwidth), needed)
         """The number of rows under the kernel. A model with as many coefficients would interpolate them."""
+        self.coverage = self.window * peak / self.rows
         self.tied_share = (int(response.unique(return_counts=True)[1].max()) - 1) / self.rows
         self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
         self.fits: dict[frozenset[int], Fit] = {}
@@ -79,7 +87,13 @@ class QuantileLikelihood:
     @property
     def capacity(self) -> int:
         """The most candidates that one model can hold."""
-        return int(0.75 * self.window) - self.base.shape[1]
+        return max(int(0.75 * self.window) - self.base.shape[1], 0)
+
+    def holding(self, columns: Tensor) -> Self:
+        """The same likelihood with the leading standardised columns (n, r) in its base, up to a third of its room."""
+        other, base = copy(self), torch.cat([self.base, columns[:, : self.capacity // 3]], dim=1)
+        other.base, other.fits = base[:, independent_columns(base)], {}
+        return other
 
     def design(self, members: Iterable[int]) -> Tensor:
         """The base columns and the members (n, b + k)."""
@@ -129,7 +143,9 @@ class QuantileLikelihood:
         """Least squares on the nearby fit's values plus its scores, which no outlier can pull."""
         if near is None:
             level = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
-            return torch.cat([level[None], level.new_zeros(design.shape[1] - 1), level.new_tensor([self.bandwidth])])
+            return torch.cat(
+                [level[None], level.new_zeros(design.shape[1] - 1), level.new_tensor([max(self.bandwidth, 0.5)])]
+            )
         fitted = self.response - near.residual
         working = fitted + near.score * (self.rows / float(near.hessian[0, 0]))
         coefficients = torch.linalg.solve_ex(design.T @ design, working @ design).result
@@ -140,14 +156,15 @@ class QuantileLikelihood:
         """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
         bandwidth = float(point[-1])
         residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
-        scaled = (residual / bandwidth).clamp(-30, 30)
+        scaled = (residual / bandwidth).clamp(-20, 20)
         score = self.quantile - self.kernel.distribution(-scaled)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
+        curvature = self.kernel.density(scaled) / bandwidth
+        columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
         excess = float(self.kernel.moment(scaled).sum()) - target
 
         def hessian(damping: float) -> Tensor:
-            columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)
-            gram = damped_gram(columns, self.kernel.density(scaled) / bandwidth, residual, bandwidth, damping)
+            gram = (columns.T * damped(curvature, residual, bandwidth, damping)) @ columns
             gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
             return gram
 

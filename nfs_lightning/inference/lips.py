@@ -5,17 +5,22 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from torch import Tensor
+
 from nfs_lightning.inference.likelihood import Fit, QuantileLikelihood, likelihood_ratio
-from nfs_lightning.inference.proposals import best_among, challengers, deletion_order
+from nfs_lightning.inference.proposals import Scout, best_among, deletion_order
 from nfs_lightning.inference.selection_threshold import Threshold, serial_inflation
 
+SMALL = 100
+"""Up to this many candidates, the first crowd is all of them, if the rows allow."""
 OPENING = 10
-"""How many of the best-ranked variables make the first crowd."""
+"""How many of the screened variables start the first crowd."""
 FEW, MANY, STRIDE = 3, 30, 6
 """Outsiders join a few at a time or, when that fails, in a crowd that grows by strides."""
 HOPELESS = 0.7
 """A member whose Wald statistic is below this share of the threshold leaves without an exact fit."""
-RETRIES = 1
+PROMISING, ATTEMPTS = 0.45, 3
+"""A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
 
 
 class Step(NamedTuple):
@@ -29,13 +34,16 @@ class Step(NamedTuple):
 
 
 class Search:
-    """Holds the best model so far and the path to it."""
+    """Holds the best model so far and the path to it. `sketch` is the candidates in single precision."""
 
-    def __init__(self, likelihood: QuantileLikelihood, threshold: Threshold, max_size: int | None = None) -> None:
+    def __init__(
+        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, max_size: int | None = None
+    ) -> None:
         self.likelihood, self.threshold = likelihood, threshold
-        self.max_size = max(0, min(likelihood.capacity, max_size or likelihood.capacity))
+        self.max_size = min(likelihood.capacity, max_size or likelihood.capacity)
         self.model = likelihood.fit()
         self.path: list[Step] = []
+        self._scout = Scout(likelihood, sketch)
         self._held = {frozenset(self.model.members)}
 
     def vanilla(self, ranking: list[int]) -> None:
@@ -46,11 +54,26 @@ class Search:
             self.model, self.path = self.likelihood.fit(), []
             self.vanilla(ranking)
 
-    def sequential(self, ranking: list[int]) -> None:
-        """Let outsiders join for a moment, prune the crowd, and keep what is left whenever it beats the model."""
-        opening = best_among(self.likelihood, self.model, ranking[:OPENING], self.likelihood.capacity)
-        self._challenge(self._grown(self._joined(self.model, opening), 2 * FEW, FEW))
-        while self._challenge(self._grown(self.model, FEW, FEW)) or self._challenge_deeply() or self._offer_best():
+    def sequential(self, screened: list[int], factors: Tensor) -> None:
+        """Let outsiders join for a moment, prune the crowd, and keep what is left whenever it beats the model.
+
+        The first crowd is gathered with the candidates' common factors (n, r) held in the model, so that no variable
+        gets in merely by standing for them.
+        """
+        count = self.likelihood.candidates.shape[1]
+        is_small = count <= min(SMALL, self.likelihood.capacity)
+        if is_small:
+            crowd = best_among(self.likelihood, self.model, list(range(count)), count)
+        elif factors.shape[1]:
+            crowd = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold)._first_crowd(screened)
+        else:
+            crowd = self._first_crowd(screened)
+        self._challenge(self._joined(self.model, crowd))
+        while (
+            self._challenge(self._grown(self.model, FEW, FEW))
+            or (not is_small and self._challenge_deeply())
+            or self._offer_best()
+        ):
             pass
         while self._allow_for_dependence():
             self._adopt(self._pruned(self.model))
@@ -60,6 +83,10 @@ class Search:
         if candidate in fit.members:
             return self.likelihood.statistic(self._without(fit, [candidate]), fit)
         return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
+
+    def _first_crowd(self, screened: list[int]) -> list[int]:
+        best = best_among(self.likelihood, self.model, screened, min(OPENING, self.likelihood.capacity))
+        return list(self._grown(self._joined(self.model, best), 2 * FEW, FEW).members)
 
     def _offer(self, candidate: int) -> bool:
         """Add one variable if it passes the threshold. Returns whether it did."""
@@ -73,7 +100,7 @@ class Search:
         return passed
 
     def _offer_best(self) -> bool:
-        best = challengers(self.likelihood, self.model, 1)
+        best = self._scout.best(self.model, 1)
         grown = frozenset([*self.model.members, *best])
         if not best or grown in self._held or not self._offer(best[0]):
             return False
@@ -92,10 +119,12 @@ class Search:
     def _challenge_deeply(self) -> bool:
         """Variables that share the signal evenly, or hide behind impostors, stand out only once most of them are in."""
         crowd = self.model
-        for _ in range(RETRIES):
+        for _ in range(ATTEMPTS):
             crowd = self._grown(crowd, MANY, STRIDE)
             if self._challenge(crowd):
                 return True
+            if not self._beats(crowd, self.model, PROMISING):
+                break
             crowd = self._without(crowd, deletion_order(crowd)[0][: crowd.size // 2])
         return False
 
@@ -105,7 +134,8 @@ class Search:
             order, walds = deletion_order(fit)
             hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k))
             if weak := max(next(hopeful, fit.size), fit.size - self.max_size):
-                fit = self._without(fit, order[: min(weak, max(fit.size // 2, STRIDE))])
+                trusted = max(fit.size // 2, STRIDE, int(self.likelihood.window) // 20)  # an overfit distorts the order
+                fit = self._without(fit, order[: min(weak, trusted)])
                 continue
             smaller = self._without(fit, order[: self._best_cut(walds)])
             if self._beats(fit, smaller):
@@ -125,9 +155,9 @@ class Search:
         ]
         return 1 + costs.index(min(costs))
 
-    def _beats(self, challenger: Fit, holder: Fit) -> bool:
+    def _beats(self, challenger: Fit, holder: Fit, share: float = 1) -> bool:
         price = self.threshold.total(challenger.size) - self.threshold.total(holder.size)
-        return likelihood_ratio(holder, challenger) > price
+        return likelihood_ratio(holder, challenger) > share * price
 
     def _adopt(self, fit: Fit) -> None:
         """Make `fit` the model, and record who entered and who left, each with its statistic given the new model."""
@@ -149,7 +179,7 @@ class Search:
     def _grown(self, fit: Fit, extra: int, stride: int) -> Fit:
         """The model with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
         size = min(fit.size + extra, self.likelihood.capacity)
-        while fit.size < size and (joining := challengers(self.likelihood, fit, min(stride, size - fit.size))):
+        while fit.size < size and (joining := self._scout.best(fit, min(stride, size - fit.size))):
             fit = self._joined(fit, joining)
         return fit
 

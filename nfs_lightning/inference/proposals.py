@@ -1,44 +1,13 @@
 """Cheap guesses at which variables should join or leave a model. Exact fits decide."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.elimination import COLLINEAR, eliminate, own_parts
 from nfs_lightning.inference.likelihood import Fit, QuantileLikelihood
 
-COLLINEAR = 1e-10
-"""A column that keeps no more than this share of its variance outside a model is explained by that model."""
 SHORTLIST = 40
-
-
-def own_parts(design: Tensor, columns: Tensor) -> Tensor:
-    """Columns (n, m) less their least-squares fit on a design (n, k) of full rank."""
-    basis = torch.linalg.qr(design).Q
-    return columns - basis @ (basis.T @ columns)
-
-
-def eliminate(matrix: Tensor, vector: Tensor, largest: bool, floor: float = 0) -> Iterator[tuple[int, float]]:
-    """Gaussian elimination that always pivots on the largest, or smallest, vⱼ²/Mⱼⱼ. Yields j and that value.
-
-    On a Gram matrix (k, k) and scores (k,) this is forward selection; on a covariance matrix and coefficients it is
-    backward deletion. Pivots of at most `floor` are passed over. The arrays are tiny, so NumPy is the faster tool.
-    """
-    remaining, entries = matrix.cpu().numpy().copy(), vector.cpu().numpy().copy()
-    while len(usable := (remaining.diagonal() > floor).nonzero()[0]):
-        values = entries[usable] ** 2 / remaining.diagonal()[usable]
-        best = values.astype("float32").argmax() if largest else values.argmin()  # rounding leaves twins in order
-        pivot = int(usable[best])
-        yield pivot, float(values[best])
-        multipliers = remaining[pivot] / remaining[pivot, pivot]
-        entries -= multipliers * entries[pivot]
-        remaining -= multipliers[:, None] * remaining[pivot]
-
-
-def independent_columns(columns: Tensor) -> list[int]:
-    """The positions of those standardised columns (n, k) that the columns before them do not explain."""
-    gram = columns.T @ columns / len(columns)
-    return [index for index, _ in eliminate(gram, gram.new_zeros(len(gram)), largest=True, floor=COLLINEAR)]
+SKETCH_PRECISION = 1e-6
 
 
 def best_among(likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int) -> list[int]:
@@ -49,14 +18,35 @@ def best_among(likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count:
     return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
 
 
-def challengers(likelihood: QuantileLikelihood, fit: Fit, count: int) -> list[int]:
-    """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
-    basis = torch.linalg.qr(likelihood.design(fit.members)).Q
-    score = fit.score - basis @ (fit.score @ basis)
-    products = torch.cat([score[None], basis.T]) @ likelihood.candidates
-    own_variance = 1 - products[1:].square().sum(0) / likelihood.rows
-    strength = (products[0].square() / own_variance).where(own_variance > COLLINEAR, 0)
-    return best_among(likelihood, fit, strength.topk(min(SHORTLIST, len(strength))).indices.tolist(), count)
+class Scout:
+    """Scores every candidate against a model. While the model only grows, each member's share is measured once.
+
+    Reading the candidates is most of a search's time, so the scout reads a `sketch` (n, p) of them in single precision.
+    """
+
+    def __init__(self, likelihood: QuantileLikelihood, sketch: Tensor) -> None:
+        self.likelihood, self.sketch = likelihood, sketch
+        self._shortlists: dict[tuple[int, ...], list[int]] = {}
+        self._members: list[int] = []
+        self._explained: Tensor | None = None
+
+    def best(self, fit: Fit, count: int) -> list[int]:
+        """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
+        if fit.members not in self._shortlists:
+            self._shortlists[fit.members] = self._shortlist(fit)
+        return best_among(self.likelihood, fit, self._shortlists[fit.members], count)
+
+    def _shortlist(self, fit: Fit) -> list[int]:
+        measured = self.likelihood.base.shape[1] + len(self._members)
+        if self._explained is None or not set(self._members) <= set(fit.members):
+            self._members, self._explained, measured = [], self.sketch.new_zeros(self.sketch.shape[1]), 1
+        self._members += [member for member in fit.members if member not in self._members]
+        basis = torch.linalg.qr(self.likelihood.design(self._members)).Q
+        score = fit.score - basis @ (fit.score @ basis)
+        squares = (torch.cat([score[None], basis.T[measured:]]).to(self.sketch) @ self.sketch).square_()
+        self._explained += squares[1:].sum(0) / self.likelihood.rows
+        strength = squares[0] / (1 - self._explained).clamp(min=SKETCH_PRECISION)
+        return strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
 
 
 def deletion_order(fit: Fit) -> tuple[list[int], list[float]]:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.elimination import independent_columns
 from nfs_lightning.inference.likelihood import QuantileLikelihood
-from nfs_lightning.inference.proposals import independent_columns
 
 TOLERANCE = 1e-7
 
@@ -33,10 +33,10 @@ class Refit:
         Smoothing pushes the intercept towards the tail, so it is reset to the quantile of what the slopes leave.
         """
         kept, rows = independent_columns(self.columns), len(self.response)
-        ones = self.response.new_ones(rows, 1)
-        likelihood = QuantileLikelihood(ones, self.columns, self.response, quantile, self.bandwidth, self.kernel)
-        fit = likelihood.solve(tuple(kept), None, TOLERANCE)
+        design = torch.cat([self.response.new_ones(rows, 1), self.columns[:, kept]], dim=1)
+        likelihood = QuantileLikelihood(design, design[:, :0], self.response, quantile, self.bandwidth, self.kernel)
+        fit = likelihood.solve((), None, TOLERANCE)
         level = float(fit.point[0] + fit.residual.kthvalue(math.ceil(quantile * rows)).values)
         slopes = np.zeros(len(self.scale))
-        slopes[kept] = fit.slopes.cpu().numpy() * self.response_scale / self.scale[kept]
+        slopes[kept] = fit.point[1:-1].cpu().numpy() * self.response_scale / self.scale[kept]
         return np.r_[self.response_centre + self.response_scale * level - self.centre @ slopes, slopes], fit.converged

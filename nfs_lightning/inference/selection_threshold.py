@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from scipy.special import chdtri
 
+from nfs_lightning.inference.elimination import COLLINEAR, own_parts
 from nfs_lightning.inference.likelihood import Fit, QuantileLikelihood
-from nfs_lightning.inference.proposals import COLLINEAR, own_parts
 
 SAMPLED_COLUMNS, MOST_LAGS = 128, 50
 
@@ -42,7 +42,7 @@ def serial_inflation(likelihood: QuantileLikelihood, fit: Fit) -> float:
     rows, changes = likelihood.rows, likelihood.response.diff()
     score = fit.score - fit.score.mean()
     is_sorted = bool((changes >= 0).all() or (changes <= 0).all())
-    if is_sorted or abs(score[1:] @ score[:-1]) <= 1.5 / math.sqrt(rows) * (score @ score):
+    if is_sorted or abs(score[1:] @ score[:-1]) <= (score @ score) / math.sqrt(rows):
         return 1.0
     stride = math.ceil(likelihood.candidates.shape[1] / SAMPLED_COLUMNS)
     own = own_parts(likelihood.design(fit.members), likelihood.candidates[:, ::stride])
@@ -50,6 +50,8 @@ def serial_inflation(likelihood: QuantileLikelihood, fit: Fit) -> float:
     lags = range(1, min(math.isqrt(rows), MOST_LAGS) + 1)
     correlations = torch.stack([(series[lag:] * series[:-lag]).sum(0) for lag in lags]) / series.square().sum(0)
     of_score, of_columns = correlations[:, 0], correlations[:, 1:]
-    if not of_columns[0].abs().mean() > 3 / math.sqrt(rows):
+    if not of_columns[0].abs().mean() > 2 / math.sqrt(rows):
         return 1.0
-    return max(1.0, 1 + 2 * float((of_score @ of_columns).quantile(0.9)))
+    persistence = 1 + 2 * float(of_columns.square().sum(0).mean())
+    absorbed = min((likelihood.base.shape[1] + fit.size) * persistence / rows, 0.5)  # by fitting persistent columns
+    return max(1.0, (1 + 2 * float((of_score @ of_columns).quantile(0.75))) / (1 - absorbed))

@@ -33,9 +33,9 @@ class Minimum(NamedTuple):
     """The value, and the gain that the next step promised, at each step."""
 
 
-def damped_gram(design: Tensor, curvature: Tensor, residual: Tensor, bandwidth: float, damping: float) -> Tensor:
-    """Σᵢ wᵢ xᵢxᵢᵀ (k, k) for a design (n, k), with wᵢ the row's curvature (n,) plus its damping."""
-    return (design.T * (curvature + damping / (bandwidth + residual.abs()))) @ design
+def damped(curvature: Tensor, residual: Tensor, bandwidth: float, damping: float) -> Tensor:
+    """Each row's weight (n,) in the Hessian: its curvature plus its damping."""
+    return torch.add(curvature, residual.abs().add_(bandwidth).reciprocal_(), alpha=damping)
 
 
 def minimise(

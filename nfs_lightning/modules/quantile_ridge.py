@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -16,6 +16,19 @@ from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import is_positive_or
 
 CALIBRATION_ROWS = 5000
+
+
+class RidgeSolution(NamedTuple):
+    """What Newton's method reports."""
+
+    minima: list[Minimum]
+    """For each quantile, with its `converged` and `history`."""
+    factors: Tensor
+    """The common factors (n, r) of wide data, which the solver finds on its way."""
+
+    @property
+    def converged(self) -> bool:
+        return all(minimum.converged for minimum in self.minima)
 
 
 class QuantileRidge(pl.LightningModule):
@@ -89,14 +102,14 @@ class QuantileRidge(pl.LightningModule):
         return (loss.mean(0) + self.penalties * self.weight[self.hparams["n_covariates"] :].square().sum(0)).sum()
 
     @torch.no_grad()
-    def solve(self, x: Tensor, y: Tensor) -> list[Minimum]:
-        """Fit to x (n, p) and y (n,) by Newton's method. Returns each quantile's `converged` and `history`."""
+    def solve(self, x: Tensor, y: Tensor) -> RidgeSolution:
+        """Fit to x (n, p) and y (n,) by Newton's method. The result says whether it `converged`."""
         problem = self._calibrate(x, y)
         minima = [problem.solve(*pair) for pair in zip(self.quantiles.tolist(), self.penalties.tolist(), strict=True)]
         points = torch.stack([minimum.point for minimum in minima], dim=1)
         self.bias.copy_(points[0])
         self.weight.copy_(problem.slopes(points))
-        return minima
+        return RidgeSolution(minima, problem.factors())
 
     def on_train_start(self) -> None:
         """Take the scales, the bandwidth and the penalty from the first batches, unless they are known already."""

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.modules.check_loss import check_loss, check_score, kernel_density, smoothed_check_loss
-from nfs_lightning.modules.newton import Expansion, Minimum, damped_gram, minimise
+from nfs_lightning.modules.newton import Expansion, Minimum, damped, minimise
 
-TOLERANCE = 1e-12
+TOLERANCE = 1e-11
 """On the objective, relative to its value."""
 PENALTY_STRENGTH = 3.0
 PENALTY_GRID = (10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 """The multiples of the default penalty that cross-validation tries."""
 FOLDS = 5
+FACTOR_RATIO = 4
+"""A common factor has this many times the median eigenvalue."""
 
 
 def robust_spread(values: Tensor) -> Tensor:
@@ -27,8 +29,11 @@ def default_bandwidth(rows: int) -> float:
     return 3 / rows ** (1 / 3)
 
 
-def _spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvalues (r,) of a Gram matrix (k, k) that are not zero, and their vectors (k, r)."""
+def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """For a matrix A (k, m), the eigenvalues (r,) of AAᵀ that are not zero, and their vectors (k, r)."""
+    half = len(matrix) // 2
+    gram = matrix.new_zeros(len(matrix), len(matrix))  # eigh reads only the lower triangle
+    gram[:half, :half], gram[half:] = matrix[:half] @ matrix[:half].T, matrix[half:] @ matrix.T
     eigenvalues, vectors = torch.linalg.eigh(gram)
     kept = eigenvalues > 1e-12 * eigenvalues[-1:]
     return eigenvalues[kept], vectors[:, kept]
@@ -44,12 +49,11 @@ class RidgeProblem:
     def __init__(self, x: Tensor, response: Tensor, n_covariates: int, bandwidth: float, kernel: str) -> None:
         self.response, self.bandwidth, self.kernel = response, bandwidth, kernel
         covariates, self.penalised = x[:, :n_covariates], x[:, n_covariates:]
-        _, self.free_vectors = _spectrum(covariates.T @ covariates)
+        _, self.free_vectors = _spectrum(covariates.T)
         self.n_free = 1 + self.free_vectors.shape[1]
         rows, columns = self.penalised.shape
         self.is_wide = columns > rows
-        gram = self.penalised @ self.penalised.T if self.is_wide else self.penalised.T @ self.penalised
-        self.eigenvalues, self.vectors = _spectrum(gram)
+        self.eigenvalues, self.vectors = _spectrum(self.penalised if self.is_wide else self.penalised.T)
         components = self.vectors * self.eigenvalues.sqrt() if self.is_wide else self.penalised @ self.vectors
         self.design = torch.cat([x.new_ones(rows, 1), covariates @ self.free_vectors, components], dim=1)
 
@@ -59,6 +63,13 @@ class RidgeProblem:
         if self.is_wide:
             return torch.cat([free, self.penalised.T @ (self.vectors / self.eigenvalues.sqrt() @ components)])
         return torch.cat([free, self.vectors @ components])
+
+    def factors(self) -> Tensor:
+        """The principal components (n, r) that stand out from the rest, strongest first. Tall data need none."""
+        if not self.is_wide:
+            return self.design[:, :0]
+        standing = self.eigenvalues > FACTOR_RATIO * self.eigenvalues.median()
+        return self.vectors[:, standing].flip(1) * math.sqrt(len(self.design))
 
     def default_penalty(self, quantile: float) -> float:
         """Large enough that no row is interpolated, which would give an outlier the pull it has in least squares."""
@@ -90,12 +101,14 @@ class RidgeProblem:
             curvature = kernel_density(residual, bandwidth, kernel)
             loss = smoothed_check_loss(residual, quantile, bandwidth, kernel).mean()
             value = float(loss + ridge @ point.square() / 2)
-            return Expansion(
-                value,
-                ridge * point - check_score(residual, quantile, bandwidth, kernel) @ design / count,
-                lambda damping: damped_gram(design, curvature, residual, bandwidth, damping) / count + ridge.diag(),
-                TOLERANCE * value,
-            )
+            gradient = ridge * point - check_score(residual, quantile, bandwidth, kernel) @ design / count
+
+            def hessian(damping: float) -> Tensor:
+                gram = (design.T * (damped(curvature, residual, bandwidth, damping) / count)) @ design
+                gram.diagonal().add_(ridge)
+                return gram
+
+            return Expansion(value, gradient, hessian, TOLERANCE * value)
 
         start = torch.zeros_like(ridge)
         start[0] = response.kthvalue(math.ceil(quantile * count)).values

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.inputs import as_columns
+from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.tables.objects import as_table
+from nfs_lightning.data.tables.table import Table
+from nfs_lightning.data.tables.variable import Variable
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 
@@ -25,57 +27,82 @@ class ModelTerm(NamedTuple):
         return self.name if self.level is None else f"{self.name}={self.level}"
 
 
-def variable_values(terms: Sequence[ModelTerm], fitted_names: pd.Index, table: Any) -> np.ndarray:
-    """The terms' values (n, k) in a new table: by name, or by position if either table came without labels."""
-    columns = as_columns(table)
-    names = columns.names
-    if _is_unlabelled(names) or _is_unlabelled(fitted_names):
+def variable_values(
+    terms: Sequence[ModelTerm], candidates: pd.Index, others: list[Hashable], table: Table
+) -> np.ndarray:
+    """The terms' values (n, k) in a new table: by name, or by position if either table came without labels.
+
+    `others` names the target and the covariates, which may have been columns beside the candidates.
+    """
+    names = table.names
+    has_every_name = set(names).difference(others) == set(candidates)
+    if not has_every_name and len(names) == len(candidates) and (_is_unlabelled(names) or _is_unlabelled(candidates)):
+        names = candidates
+    else:
         require(
-            len(names) == len(fitted_names) or not _is_unlabelled(names),
-            f"X has {len(names)} unlabelled columns, but the model was selected from {len(fitted_names)}.",
+            has_every_name or not _is_unlabelled(names),
+            f"X has {counted(len(names), 'unlabelled column')}, but the model was selected from {len(candidates):,}.",
         )
-        names = fitted_names if len(names) == len(fitted_names) and set(names) != set(fitted_names) else names
-    missing = dict.fromkeys(str(term.name) for term in terms if term.name not in names)
-    require(not missing, f"X lacks the selected column{'s' * (len(missing) > 1)} {', '.join(missing)}.")
-    return _stacked([_values(term, columns, names.get_loc(term.name)) for term in terms], columns.shape[0])
+    missing = dict.fromkeys(term.name for term in terms if term.name not in names)
+    require(not missing, f"X lacks {counted(len(missing), 'selected column')}: {listed(missing)}.")
+    return _stacked([_values(term, table.variable(_position(names, term.name))) for term in terms], table.n_rows)
 
 
-def covariate_values(terms: Sequence[ModelTerm], table: Any, condition_on: Any, rows: int) -> np.ndarray:
+def covariate_values(terms: Sequence[ModelTerm], table: Table, condition_on: Any) -> np.ndarray:
     """The covariates' values (n, c), from `condition_on` or else, by name, from the table."""
-    if not terms:
-        require(condition_on is None, "The model has no covariates: leave out condition_on.")
-        return np.empty((rows, 0))
-    in_table = condition_on is None or isinstance(condition_on, str) or _is_list_of_names(condition_on, rows)
-    columns = as_columns(table if in_table else pd.DataFrame(condition_on))
-    require(columns.shape[0] == rows, f"condition_on has {columns.shape[0]} rows, but X has {rows}.")
-    if _is_unlabelled(columns.names):
-        require(not in_table, "The model has covariates: give their values in condition_on.")
-        if not columns.levels and columns.shape[1] == len(terms):
-            return _stacked([_values(term, columns, index) for index, term in enumerate(terms)], rows)
-    return _stacked([_covariate(term, columns) for term in terms], rows)
+    require(terms or condition_on is None, "The model has no covariates: leave out condition_on.")
+    if condition_on is None:
+        return _stacked([_covariate(term, table, table.names) for term in terms], table.n_rows)
+    given = as_table(condition_on)
+    require(
+        given.n_rows == table.n_rows,
+        f"condition_on must hold the covariates' values: it has {counted(given.n_rows, 'row')}, and X {table.n_rows}.",
+    )
+    names = given.names
+    if _is_unlabelled(names):
+        names = pd.Index([_stem(term.name) if given.text else term.name for term in terms]).unique()
+        require(len(names) == len(given.names), f"condition_on needs one column for each of {listed(names)}.")
+    values = _stacked([_covariate(term, given, names) for term in terms], table.n_rows)
+    if table.index is None or given.index is None or table.index.equals(given.index):
+        return values
+    require(
+        given.index.is_unique and table.index.isin(given.index).all(),
+        "The index of condition_on differs from that of X: give them the same one, or pass an array.",
+    )
+    return values[given.index.get_indexer(table.index)]
 
 
-def _covariate(term: ModelTerm, columns: Columns) -> np.ndarray:
+def _covariate(term: ModelTerm, table: Table, names: pd.Index) -> np.ndarray:
     """Reading has turned a text covariate into indicators named `name=level`."""
-    if term.name in columns.names:
-        return _values(term, columns, columns.names.get_loc(term.name))
-    for name, levels in columns.levels.items():
-        if str(term.name).startswith(f"{name}="):
-            indicator = term._replace(name=name, level=str(term.name).removeprefix(f"{name}="), levels=levels)
-            return _values(indicator, columns, columns.names.get_loc(name))
-    raise InputError(f"The covariate {term.name} is missing: give it in condition_on, or as a column of X.")
+    for name in term.name, _stem(term.name):
+        if name in names or name in table.annotations:
+            variable = table.variable(_position(names, name)) if name in names else table.annotations[name]
+            level = None if name == term.name else str(term.name).partition("=")[2]
+            return _values(term._replace(level=level, levels=variable.levels), variable)
+    raise InputError(f"The covariate {quoted(_stem(term.name))} is missing: give it in condition_on, or in X.")
 
 
-def _values(term: ModelTerm, columns: Columns, position: int) -> np.ndarray:
-    values, levels = columns.read(np.array([position]))[:, 0], columns.levels.get(columns.names[position], ())
-    present = np.isfinite(values)
+def _values(term: ModelTerm, variable: Variable) -> np.ndarray:
+    values, levels, column = variable.measured(), variable.levels, f"Column {quoted(term.name)}"
+    require(not np.isinf(values).any(), f"{column} holds an infinite value.")
+    present = ~np.isnan(values)
     if term.level is None:
-        require(not levels, f"Column {term.name} holds text, but held numbers when the model was fitted.")
+        require(not levels, f"{column} holds text, but held numbers when the model was fitted.")
         return np.where(present, values, term.mean)
-    require(levels or not present.any(), f"Column {term.name} holds numbers, but held text when the model was fitted.")
+    require(levels or not present.any(), f"{column} holds numbers, but held text when the model was fitted.")
     unseen = [levels[code] for code in np.unique(values[present]).astype(int) if levels[code] not in term.levels]
-    require(not unseen, f"Column {term.name} has levels that the model has not seen: {', '.join(unseen[:5])}.")
+    require(not unseen, f"{column} has levels that the model has not seen: {listed(unseen)}.")
     return np.where(present, values == (levels.index(term.level) if term.level in levels else -1), term.mean)
+
+
+def _position(names: pd.Index, name: Hashable) -> int:
+    positions = names.get_indexer_for([name])
+    require(len(positions) == 1, f"More than one column is named {quoted(name)}.")
+    return int(positions[0])
+
+
+def _stem(name: Hashable) -> Hashable:
+    return name.partition("=")[0] if isinstance(name, str) else name
 
 
 def _stacked(columns: list[np.ndarray], rows: int) -> np.ndarray:
@@ -84,7 +111,3 @@ def _stacked(columns: list[np.ndarray], rows: int) -> np.ndarray:
 
 def _is_unlabelled(names: pd.Index) -> bool:
     return names.equals(pd.RangeIndex(len(names)))
-
-
-def _is_list_of_names(value: Any, rows: int) -> bool:
-    return isinstance(value, list | tuple) and len(value) != rows and all(isinstance(item, str) for item in value)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.phrases import counted
 from nfs_lightning.data.terms import read_terms
+from nfs_lightning.inference.elimination import independent_columns
 from nfs_lightning.inference.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood
 from nfs_lightning.inference.lips import Search
-from nfs_lightning.inference.proposals import independent_columns
 from nfs_lightning.inference.selection_threshold import Threshold
 from nfs_lightning.modules.quantile_ridge import QuantileRidge
 from nfs_lightning.modules.ridge_problem import default_bandwidth, robust_spread
@@ -71,7 +72,12 @@ def screen_then_select(
     bandwidth = default_bandwidth(len(rows)) if settings.bandwidth == "auto" else settings.bandwidth
 
     def likelihood_at(quantile: float) -> QuantileLikelihood:
-        return QuantileLikelihood(base, candidates, response, quantile, bandwidth, settings.kernel)
+        likelihood = QuantileLikelihood(base, candidates, response, quantile, bandwidth, settings.kernel)
+        require(
+            likelihood.capacity > 0,
+            f"{len(rows)} rows are too few to fit {counted(len(kept), 'covariate')} and select at quantile {quantile:g}.",
+        )
+        return likelihood
 
     unexplained = likelihood_at(0.5).fit().residual if kept else response
     require(unexplained.std() > 1e-6, f"The covariates explain {target} exactly, so there is nothing to select.")
@@ -85,15 +91,18 @@ def screen_then_select(
         standardise=False,
         seed=settings.seed,
     ).to(device)
-    minima = ridge.solve(x, unexplained)
+    minima, factors = ridge.solve(x, unexplained)
 
     alpha = settings.alpha / len(settings.quantiles)
     threshold = Threshold(len(rows), max(1, int(terms.varies.sum())), alpha, settings.threshold_constant)
     screened = min(int(len(rows) / math.log(len(rows))), candidates.shape[1])
-    searches = []
+    sketch, searches = candidates.float(), []
     for quantile, slopes in zip(settings.quantiles, ridge.coef[terms.n_covariates :].T, strict=True):
-        search = Search(likelihood_at(quantile), threshold, settings.max_size)
+        search = Search(likelihood_at(quantile), sketch, threshold, settings.max_size)
         ranking = slopes.abs().float().argsort(descending=True, stable=True)[:screened].tolist()
-        (search.sequential if settings.procedure == "sequential" else search.vanilla)(ranking)
+        if settings.procedure == "sequential":
+            search.sequential(ranking, factors)
+        else:
+            search.vanilla(ranking)
         searches.append(search)
     return Outcome(terms, kept, centre, spread, ridge, minima, searches)

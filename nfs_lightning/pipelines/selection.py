@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.tables.objects import as_table
 from nfs_lightning.pipelines.checkpoint import State, frame_state, plain_label, restore_frame, save_checkpoint
 from nfs_lightning.pipelines.model_terms import ModelTerm, covariate_values, variable_values
 from nfs_lightning.settings.select import SelectSettings
@@ -69,8 +70,9 @@ class Selection:
         Labelled columns are found by name, and only the selected ones are needed; an array needs every column, in the
         original order. Covariates come from `condition_on`, or else from X. A gap counts as the column's fitted mean.
         """
-        variables = variable_values(self.terms, self.table.index, X)
-        covariates = covariate_values(self.covariates, X, condition_on, len(variables))
+        table, others = as_table(X), [self.target, *(covariate.name for covariate in self.covariates)]
+        variables = variable_values(self.terms, self.table.index, others, table)
+        covariates = covariate_values(self.covariates, table, condition_on)
         return np.column_stack([np.ones(len(variables)), covariates, variables]) @ self._by_quantile.to_numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:

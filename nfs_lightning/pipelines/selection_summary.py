@@ -10,10 +10,11 @@ import torch
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.data.terms import NUMERIC, Terms
+from nfs_lightning.inference.elimination import COLLINEAR
 from nfs_lightning.inference.likelihood import LEAST_TAIL_ROWS
 from nfs_lightning.inference.lips import Search
-from nfs_lightning.inference.proposals import COLLINEAR
 from nfs_lightning.inference.refit import Refit
 from nfs_lightning.modules.newton import Minimum
 from nfs_lightning.modules.quantile_ridge import QuantileRidge
@@ -123,7 +124,7 @@ def _table(outcome: Outcome, names: pd.Index, slopes: np.ndarray, quantiles: tup
         "ridge_coef": ridge_coef,
         "selected": np.isin(positions, owners),
         "coef": _largest(slopes, owners, len(names)),
-        "status": _status(outcome, names),
+        "status": _status(outcome, names, ridge[:, 0]),
     }
     for index, (quantile, search) in enumerate(zip(quantiles, outcome.searches, strict=True)):
         if len(quantiles) > 1:
@@ -140,19 +141,22 @@ def _largest(values: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
     return np.where(highest >= -lowest, highest, lowest)
 
 
-def _status(outcome: Outcome, names: pd.Index) -> np.ndarray:
-    """`ok`, or why a variable could not be selected."""
-    terms, likelihood, members = outcome.terms, outcome.searches[0].likelihood, outcome.members
+def _status(outcome: Outcome, names: pd.Index, ridge: np.ndarray) -> np.ndarray:
+    """`ok`, or why a variable could not be selected. `ridge` (m,) helps to find duplicates, which share its size."""
+    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
+    candidates, free = likelihood.candidates, terms.varies
+    if outcome.kept_covariates:
+        explained = (torch.linalg.qr(likelihood.base).Q.T @ candidates).square().sum(0) / likelihood.rows
+        free &= (explained < 1 - COLLINEAR).cpu().numpy()
     status = np.full(len(names), "constant", dtype=object)
     status[terms.variable[terms.gaps == likelihood.rows]] = "no values"
-    status[terms.variable[terms.varies]] = "explained by the conditioning set"
-    basis = torch.linalg.qr(likelihood.base).Q * likelihood.rows**0.5
-    probes = torch.cat([likelihood.candidates[:, members], basis], dim=1)
-    shared = (probes.T @ likelihood.candidates / likelihood.rows).square().cpu().numpy()
-    status[terms.variable[terms.varies & (shared[len(members) :].sum(axis=0) < 1 - COLLINEAR)]] = "ok"
-    for member, correlations in zip(members, shared, strict=False):
-        twins = np.setdiff1d(terms.variable[correlations >= 1 - COLLINEAR], outcome.variables)
-        status[twins] = f"duplicate of {names[terms.variable[member]]}"
+    status[terms.variable[terms.varies & ~free]] = "explained by the conditioning set"
+    status[terms.variable[free]] = "ok"
+    for member in outcome.members:
+        for other in np.flatnonzero(abs(abs(ridge) - abs(ridge[member])) <= 1e-5 * abs(ridge[member])):
+            correlation = float(candidates[:, other] @ candidates[:, member]) / likelihood.rows
+            if correlation**2 >= 1 - COLLINEAR and terms.variable[other] not in outcome.variables:
+                status[terms.variable[other]] = f"duplicate of {names[terms.variable[member]]}"
     return status
 
 
@@ -168,9 +172,9 @@ def _path(outcome: Outcome, candidates: Columns) -> pd.DataFrame:
 def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterator[str]:
     terms, likelihood = outcome.terms, outcome.searches[0].likelihood
     if len(with_gaps := np.unique(terms.variable[terms.varies & (terms.gaps > 0)])):
-        yield f"Gaps in {len(with_gaps)} of the candidates were filled with the column's mean."
-    if redundant := [str(name) for i, name in enumerate(dataset.covariates) if i not in outcome.kept_covariates]:
-        yield f"These covariates are constant or follow from the others, and have no coefficient: {', '.join(redundant)}."
+        yield f"Gaps in {counted(len(with_gaps), 'candidate')} were filled with the column's mean."
+    if redundant := [name for i, name in enumerate(dataset.covariates) if i not in outcome.kept_covariates]:
+        yield f"These covariates are constant or follow from the others, so they get a zero: {listed(redundant)}."
     if likelihood.tied_share > 0.25:
         yield (
             f"{likelihood.tied_share:.0%} of the rows share one value of the target, so the coefficients describe a "
@@ -181,11 +185,11 @@ def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterato
         if not minimum.converged:
             yield f"{where} the ridge did not converge, so the ranking is approximate: raise the penalty or bandwidth."
         if not search.model.converged:
-            yield f"{where} the selected model did not converge, so its statistics are approximate: raise the bandwidth."
+            yield f"{where} the model did not converge, so its statistics are approximate: raise the bandwidth."
         if search.model.size == search.max_size < terms.varies.sum():
-            yield f"{where} the model is at its limit of {search.max_size} variables, so others may matter too."
+            yield f"{where} the model is at its limit of {counted(search.max_size, 'variable')}, so others may matter too."
         if search.threshold.inflation > 1:
-            yield f"{where} the rows are serially correlated, so the threshold rose {search.threshold.inflation:.1f}-fold."
+            yield f"{where} serial correlation raised the threshold {search.threshold.inflation:.1f}-fold."
     if not refit_converged:
         yield "The refit did not converge, so the coefficients are approximate: raise the bandwidth."
 
@@ -193,7 +197,7 @@ def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterato
 def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
     """Over several quantiles, the largest penalty and threshold, and the summed counts."""
     searches = outcome.searches
-    fits_converged = all(part.converged for part in [*outcome.minima, *(search.model for search in searches)])
+    converged = [minimum.converged for minimum in outcome.minima] + [search.model.converged for search in searches]
     return {
         "rows": searches[0].likelihood.rows,
         "candidates": int(outcome.terms.varies.sum()),
@@ -204,5 +208,5 @@ def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
         "serial_inflation": max(search.threshold.inflation for search in searches),
         "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.minima),
         "models_fitted": sum(len(search.likelihood.fits) for search in searches),
-        "converged": int(refit_converged and fits_converged),
+        "converged": int(refit_converged and all(converged)),
     }
