@@ -4,14 +4,41 @@ Each name is imported on first use, so that the command line starts without load
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nfs_lightning.api import load as load
+    from nfs_lightning.api import retest as retest
+    from nfs_lightning.api import screen as screen
+    from nfs_lightning.api import select as select
+    from nfs_lightning.data.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
+    from nfs_lightning.data.reading import read_table as read_table
+    from nfs_lightning.data.simulators import simulate_factor_data as simulate_factor_data
+    from nfs_lightning.data.sparse_designs import simulate_sparse as simulate_sparse
+    from nfs_lightning.data.sparse_designs import simulate_time_series as simulate_time_series
+    from nfs_lightning.errors import InputError as InputError
+    from nfs_lightning.estimators import QuantileSelector as QuantileSelector
+    from nfs_lightning.estimators import ScreenSelector as ScreenSelector
+    from nfs_lightning.inference.tester import ScreeningTester as ScreeningTester
+    from nfs_lightning.modules.nets import RegressionNet as RegressionNet
+    from nfs_lightning.modules.nets import ScoreNet as ScoreNet
+    from nfs_lightning.modules.quantile_ridge import QuantileRidge as QuantileRidge
+    from nfs_lightning.reporting.results import ScreenResult as ScreenResult
+    from nfs_lightning.reporting.results import SelectResult as SelectResult
+    from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
+    from nfs_lightning.settings.select import SelectSettings as SelectSettings
 
 _EXPORTS = {
     "api": ["screen", "retest", "select", "load"],
     "errors": ["InputError"],
+    "estimators": ["ScreenSelector", "QuantileSelector"],
+    "reporting.results": ["ScreenResult", "SelectResult"],
+    "settings.screen": ["ScreenSettings"],
+    "settings.select": ["SelectSettings"],
     "data.reading": ["read_table"],
     "data.datamodule": ["DiversifiedFactorDataModule"],
     "data.simulators": ["simulate_factor_data"],
+    "data.sparse_designs": ["simulate_sparse", "simulate_time_series"],
     "modules.nets": ["RegressionNet", "ScoreNet"],
     "modules.quantile_ridge": ["QuantileRidge"],
     "inference.tester": ["ScreeningTester"],

@@ -1,22 +1,30 @@
 """The functions that users call."""
 
 import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
+from pytorch_lightning.loggers import Logger
 
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.pipelines import screening, selection
 from nfs_lightning.pipelines.checkpoint import load_checkpoint
 from nfs_lightning.pipelines.retest import run_retest
 from nfs_lightning.pipelines.screen import run_screen
-from nfs_lightning.pipelines.screening import Screening
 from nfs_lightning.pipelines.select import run_select
-from nfs_lightning.pipelines.selection import Selection
-from nfs_lightning.pipelines.sharding import Team, launch, lone_device
-from nfs_lightning.pipelines.testing import Job
+from nfs_lightning.pipelines.sharding import Team, launch
+from nfs_lightning.pipelines.testing import Job, Progress
+from nfs_lightning.reporting.progress import progress_bar
+from nfs_lightning.reporting.results import Result, ScreenResult, SelectResult
+from nfs_lightning.reporting.tracking import log_result
+from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.devices import DeviceSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
+
+FilePath = str | os.PathLike[str]
 
 
 def screen(
@@ -26,46 +34,155 @@ def screen(
     condition_on: Any = None,
     cluster: Any = None,
     groups: Any = None,
-    pairs: Any = (),
+    pairs: Sequence[Sequence[Hashable]] = (),
     projection: Any = None,
     unlabelled: Any = None,
+    logger: Logger | None = None,
+    progress: bool = False,
     accelerator: Any = "auto",
     devices: int = 1,
     num_nodes: int = 1,
-    resume_dir: str | os.PathLike[str] | None = None,
+    resume_dir: FilePath | None = None,
     **settings: Any,
-) -> Any:
-    """Test whether each column of `X` adds anything to the latent factors in explaining `y`."""
+) -> ScreenResult | Any:
+    """Test whether each column of `X` says anything about `y` beyond the factors that the columns share.
+
+    Args:
+        X: The candidates, one row per observation: an array, tensor, DataFrame, sparse matrix, AnnData or file.
+        y: The response, or several: values, or names of columns of `X`.
+        condition_on: Known covariates to hold fixed: values, or names of columns of `X`.
+        cluster: Labels, or the name of their column. Rows with the same label may depend on each other.
+        groups: Sets to test as wholes: `{group: members}`, a dict or Series `{variable: group}`, or a label per column.
+        pairs: Pairs of variables to test for interaction.
+        projection: Your own weights W, a row per variable and a column per factor.
+        unlabelled: Other rows of the same columns, from which to estimate W.
+        logger: A Lightning logger for the settings, curves and diagnostics. A WandbLogger gets tables and plots too.
+        progress: Show a progress bar.
+        accelerator: "auto", "cpu" or "cuda".
+        devices: GPUs or CPU processes on each node. With several, Lightning runs your script once in each.
+        num_nodes: Nodes in a torchrun or SLURM job.
+        resume_dir: A folder that keeps finished work, from which the same call continues after an interruption.
+        **settings: Fields of `ScreenSettings`, such as `fdr`, `n_factors`, `head`, `quantile`, `stepwise` and `seed`.
+
+    Returns:
+        A `ScreenResult`, or a dict of them by target if `y` has several columns.
+
+    Raises:
+        InputError: For faulty data or settings.
+    """
     chosen = ScreenSettings.from_keywords(settings)
     dataset = as_dataset(X, y, condition_on=condition_on, cluster=cluster)
+    members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
-    def work(team: Team) -> Any:
-        job = Job(team, groups, pairs)
-        return run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
+    def work(team: Team, advance: Progress | None) -> list[Result]:
+        job = Job(team, members, pairs, progress=advance)
+        found = run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
+        return [ScreenResult.of(each) for each in found.values()]
 
-    results = launch(work, DeviceSettings(accelerator, devices, num_nodes))
-    return results if len(results) > 1 else next(iter(results.values()))
-
-
-def retest(checkpoint: Any, X: Any, *, groups: Any = None, pairs: Any = (), accelerator: Any = "auto") -> Screening:
-    """Test new columns against a saved screen."""
-
-    def work(team: Team) -> Screening:
-        earlier = load_checkpoint(checkpoint, {screening.KIND: lambda state: Screening.from_state(state, team.device)})
-        return run_retest(earlier, as_columns(X), Job(team, groups, pairs))
-
-    return launch(work, DeviceSettings(accelerator))
+    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
 
-def select(X: Any, y: Any = None, *, condition_on: Any = None, accelerator: Any = "auto", **settings: Any) -> Selection:
-    """Choose a short linear model for a quantile of `y`."""
+def retest(
+    checkpoint: FilePath | ScreenResult,
+    X: Any,
+    *,
+    groups: Any = None,
+    pairs: Sequence[Sequence[Hashable]] = (),
+    logger: Logger | None = None,
+    progress: bool = False,
+    accelerator: Any = "auto",
+    devices: int = 1,
+    num_nodes: int = 1,
+) -> ScreenResult:
+    """Test new columns of the same rows as an earlier screen tested its own, with no retraining and without its data.
+
+    `checkpoint` is that screen's result or its saved file. Rows are matched by id where both sides have ids, and by
+    position otherwise. The other arguments are those of `screen`. `earlier.join(later)` gives q-values over both.
+    """
+    require(isinstance(checkpoint, str | os.PathLike | ScreenResult), "retest needs a screen's result, or its file.")
+    columns = as_columns(X)
+    members = _members(groups, X, columns.names)
+
+    def work(team: Team, advance: Progress | None) -> list[Result]:
+        job = Job(team, members, pairs, progress=advance)
+        return [ScreenResult.of(run_retest(earlier_screen(checkpoint, team), columns, job))]
+
+    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
+
+
+def select(
+    X: Any,
+    y: Any = None,
+    *,
+    condition_on: Any = None,
+    logger: Logger | None = None,
+    progress: bool = False,
+    accelerator: Any = "auto",
+    **settings: Any,
+) -> SelectResult | Any:
+    """Choose a short linear model for a quantile of `y`, among many correlated columns and under heavy-tailed noise.
+
+    The arguments are those of `screen`. Covariates in `condition_on` always stay in the model, and `settings` are
+    fields of `SelectSettings`, such as `quantile`, `alpha`, `max_size` and `subsamples`.
+
+    Returns:
+        A `SelectResult`, or a dict of them by target if `y` has several columns.
+    """
+    chosen = SelectSettings.from_keywords(settings)
     dataset = as_dataset(X, y, condition_on=condition_on)
-    device = lone_device(DeviceSettings(accelerator))
-    return run_select(dataset, dataset.responses.columns[0], SelectSettings.from_keywords(settings), device)
+
+    def work(team: Team, advance: Progress | None) -> list[Result]:
+        return [SelectResult.of(run_select(dataset, name, chosen, team.device, advance)) for name in dataset.responses]
+
+    return _run(work, DeviceSettings(accelerator), logger, progress)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a saved result."""
-    restorers: Any = {screening.KIND: Screening.from_state, selection.KIND: Selection.from_state}
+def load(path: FilePath) -> ScreenResult | SelectResult | Any:
+    """Open a result that `save` or the command line wrote. Nothing in the file is executed."""
+    restorers: Any = {screening.KIND: ScreenResult.from_state, selection.KIND: SelectResult.from_state}
     return load_checkpoint(path, restorers)
+
+
+def earlier_screen(checkpoint: FilePath | ScreenResult, team: Team) -> ScreenResult:
+    """A copy of a screen on the team's device."""
+    if isinstance(checkpoint, ScreenResult):
+        return ScreenResult.from_state(checkpoint.state(), team.device)
+    return load_checkpoint(checkpoint, {screening.KIND: lambda state: ScreenResult.from_state(state, team.device)})
+
+
+def _run(
+    work: Callable[[Team, Progress | None], list[Result]], where: DeviceSettings, logger: Logger | None, progress: bool
+) -> Any:
+    """Do `work` in every process, and show and log it in the leading one."""
+    require(logger is None or isinstance(logger, Logger), "logger must be a logger from pytorch_lightning.loggers.")
+
+    def job(team: Team) -> Any:
+        with progress_bar(progress and team.leads) as advance:
+            results = work(team, advance)
+        several = len(results) > 1
+        if logger is not None and team.leads:
+            for result in results:
+                log_result(logger, result, prefix=f"{result.target}/" if several else "")
+        return {result.target: result for result in results} if several else results[0]
+
+    return launch(job, where)
+
+
+def _members(groups: Any, X: Any, candidates: pd.Index) -> Mapping[Hashable, Any] | None:
+    """`groups`, in any of its forms, as a mapping from each group to its members."""
+    if groups is None:
+        return None
+    labelled = isinstance(groups, pd.Series) and not groups.index.equals(pd.RangeIndex(len(groups)))
+    if labelled or isinstance(groups, Mapping):
+        if any(pd.api.types.is_list_like(value) for _, value in groups.items()):
+            return {group: each if pd.api.types.is_list_like(each) else [each] for group, each in groups.items()}
+        labels = list(groups.items())
+    else:
+        require(pd.api.types.is_list_like(groups), "groups must be a dict, a Series, or one label for each column.")
+        names = candidates if len(groups) == len(candidates) else getattr(X, "columns", candidates)
+        require(len(groups) == len(names), f"groups has {len(groups)} labels for {len(candidates)} candidates.")
+        labels = list(zip(names, pd.Series(groups), strict=True))
+    return (
+        pd.DataFrame(labels, columns=["variable", "group"]).groupby("group", sort=False)["variable"].agg(list).to_dict()
+    )

@@ -11,12 +11,16 @@ import torch
 from nfs_lightning.data.blocks import block_size, split
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.errors import InputError
 from nfs_lightning.pipelines.checkpoint import State, load_checkpoint, plain_labels, save_checkpoint
 from nfs_lightning.pipelines.sharding import Team
-from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 
 KIND = "progress"
+
+
+class ChangedJobError(InputError):
+    """The journal was kept for other data or settings."""
 
 
 class Journal:
@@ -47,12 +51,11 @@ def open_journal(
 
     def check() -> None:
         for earlier in journal.recall("job"):
-            changed = [name for name in job if earlier.get(name) != job[name]]
-            require(
-                not changed,
-                f"Cannot resume the unfinished run in {folder}: {', '.join(changed)} changed. "
-                "Undo the change, or use another folder.",
-            )
+            if changed := [name for name in job if earlier.get(name) != job[name]]:
+                raise ChangedJobError(
+                    f"Cannot resume the unfinished run in {folder}: {', '.join(changed)} changed. "
+                    "Undo the change, or use another folder."
+                )
         journal.store("job", job)
 
     team.by_leader(check)

@@ -1,0 +1,48 @@
+"""Settings that only the command line has: further input files, the run folder and Weights & Biases."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nfs_lightning.settings.declaration import Settings, option, require
+
+
+@dataclass(frozen=True)
+class SetSettings(Settings):
+    """Sets of variables to test as well."""
+
+    groups: str | None = option(None, "A table with the columns variable and group, or a .gmt file of gene sets.")
+    pairs: tuple[str, ...] = option((), "Pairs to test for interaction, as a:b,c:d.")
+
+
+@dataclass(frozen=True)
+class DesignSettings(Settings):
+    """What else is known about the rows and the factors."""
+
+    cluster: str | None = option(None, "The column whose equal values mark rows that depend on each other.")
+    projection: str | None = option(None, "A table of your own weights: a row per variable, a column per factor.")
+    unlabelled: str | None = option(None, "A file with other rows of the same variables, to estimate the projection.")
+
+
+@dataclass(frozen=True)
+class RetestSettings(Settings):
+    join: bool = option(False, "Report the checkpoint's variables too, with q-values over both.")
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    """Where the results go. They do not depend on it."""
+
+    out: str | None = option(None, "The run folder. By default a new one under runs/.")
+    overwrite: bool = option(False, "Replace the files of an earlier run in the folder.")
+    wandb: Literal["offline", "online", "off"] = option(
+        "offline", "Keep the Weights & Biases run in the run folder, send it to your account, or make none."
+    )
+    wandb_project: str = option("nfs-lightning", "The Weights & Biases project.")
+    wandb_entity: str | None = option(None, "The Weights & Biases user or team.")
+    upload_checkpoint: bool = option(False, "Log model.ckpt as an artifact. A screen's holds values of every row.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.wandb != "off" or not self.upload_checkpoint, "--upload-checkpoint cannot go with --wandb off.")
+        valid = 0 < len(self.wandb_project) <= 128 and not set(self.wandb_project) & set("/\\#?%:")
+        require(valid, f"wandb_project takes 1 to 128 characters and none of /\\#?%:, not {self.wandb_project!r}.")
