@@ -111,7 +111,10 @@ def _form(declared: Field[Any]) -> dict[str, Any]:
     if declared.type is bool:
         return {"action": ActionYesNo(no_prefix="no-")}
     if get_origin(declared.type) is Literal and "off" in kinds:  # YAML reads a bare off as false
-        return {"type": lambda value: "off" if value is False else value, "metavar": "{" + ",".join(kinds[1:]) + "}"}
+        return {
+            "type": lambda value: "off" if value is False else value,
+            "metavar": "{" + ",".join(get_args(declared.type)) + "}",
+        }
     for kind in kinds:
         if get_origin(kind) is tuple:
             return {"type": _comma_separated(get_args(kind)[0]), "metavar": "A,B"}

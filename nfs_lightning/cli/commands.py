@@ -71,7 +71,7 @@ def retest(request: Request) -> Plan:
         from nfs_lightning.reporting.results import ScreenResult
 
         earlier = earlier_screen(checkpoint, job.team)
-        later = run_retest(earlier, columns, replace(job, **sets), notes)
+        later = run_retest(earlier, columns, replace(job, **sets), tuple(n for n in notes if n not in earlier.notes))
         return [earlier.join(later) if request.settings(RetestSettings).join else ScreenResult.of(later)]
 
     return Plan(work)

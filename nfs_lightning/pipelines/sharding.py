@@ -1,5 +1,6 @@
 """Several devices and nodes. Each process gets its own variables and all the rows; no gradient is ever shared."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -36,11 +37,15 @@ class FabricTeam(Team):
     def __init__(self, fabric: Fabric) -> None:
         super().__init__(fabric.device)
         self.rank, self.size, self.leads = fabric.global_rank, fabric.world_size, fabric.is_global_zero
+        self.parent = os.getppid()
 
     def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
         errors = []
         try:
-            yield from map(job, items[self.rank :: self.size])
+            for item in items[self.rank :: self.size]:
+                if not self.leads and os.getppid() != self.parent:
+                    raise SystemExit(1)  # its launcher was killed, and nobody is left to take the results
+                yield job(item)
         except InputError as error:
             errors.append(error)
         for first in self.gather(errors):
@@ -76,9 +81,14 @@ def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
     available = torch.cuda.device_count() if device.type == "cuda" else settings.devices
     require(settings.devices <= available, f"devices={settings.devices}, but this machine has {available} GPUs.")
     threads = torch.get_num_threads()
-    try:
-        with quiet_lightning():
-            fabric = Fabric(accelerator=device.type, devices=settings.devices, num_nodes=settings.num_nodes)
-            return fabric.launch(lambda fabric: job(FabricTeam(fabric)))  # type: ignore[return-value]
-    finally:
-        torch.set_num_threads(threads)
+    with quiet_lightning():
+        fabric = Fabric(accelerator=device.type, devices=settings.devices, num_nodes=settings.num_nodes)
+        try:
+            return fabric.launch(lambda fabric: job(FabricTeam(fabric)))
+        except (KeyboardInterrupt, SystemExit):
+            children = getattr(fabric.strategy.launcher, "procs", [])
+            while children:  # off Lightning's list first, or its watchdog would answer by killing this process
+                children.pop().kill()
+            raise
+        finally:
+            torch.set_num_threads(threads)

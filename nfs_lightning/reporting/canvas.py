@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 INK, MUTED, FAINT, ACCENT = "#1f2933", "#66737f", "#a9b4bf", "#c8402b"
 COLOURS = ("#1f66b0", "#e08a1e", "#2a9073", "#8a5bb5", "#c8402b", "#66737f")
-WIDE, NARROW = 10.0, 4.9
-"""Figure widths in inches: the page's, and half of it."""
+WIDE, NARROW = 10.0, 3.2
+"""Figure widths in inches: the page's, and a third of it."""
 LEFT, RIGHT, BELOW, ABOVE = 0.68, 0.14, 0.52, 0.32
 """The margins of a panel, in inches. Fixed margins draw twice as fast as a layout engine."""
 LONGEST_LABEL = 24
@@ -34,7 +34,7 @@ def panels(count: int, width: float, height: float, columns: int = 1) -> tuple["
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(FAINT)
         axes.tick_params(color=FAINT, labelcolor=MUTED, labelsize=8.5, length=3)
-        axes.locator_params(nbins=4 if columns > 1 else 6)
+        axes.locator_params(nbins=6 if cell == WIDE else 4)
     return figure, figure.axes
 
 
@@ -45,23 +45,24 @@ def describe(axes: "Axes", title: str, x: str, y: str) -> None:
     axes.set_ylabel(y, color=MUTED, size=9, parse_math=False)
 
 
-def legend(axes: "Axes", place: str = "upper right") -> None:
-    for text in axes.legend(loc=place, frameon=False, fontsize=8, labelcolor=MUTED, handlelength=1.4).get_texts():
+def legend(axes: "Axes") -> None:
+    for text in axes.legend(loc="best", frameon=False, fontsize=8, labelcolor=MUTED, handlelength=1.4).get_texts():
         text.set_parse_math(False)
 
 
 def name_points(axes: "Axes", names: pd.Index, x: pd.Series, y: pd.Series) -> None:
     """Write names beside points, in order, leaving out any that would cover an earlier one."""
     axes.autoscale_view()
-    (width, height), taken = axes.bbox.size * 72 / axes.figure.dpi, list[tuple[float, float, float]]()
+    width, height = (pixels * 72 / axes.figure.dpi for pixels in (axes.bbox.width, axes.bbox.height))
+    taken: list[tuple[float, float, float]] = []
     for name, point in zip(map(shortened, names), zip(x, y, strict=True), strict=True):
         across, up = axes.transLimits.transform(axes.transScale.transform(point)) * (width, height)
         length = 5.4 * len(name) + 8
         start, side = (across, 1) if across + length < width else (across - length, -1)
         if all(start > right or start + length < left or abs(up - level) > 9 for left, right, level in taken):
             taken.append((start, start + length, up))
-            alignment = {"ha": "left" if side > 0 else "right", "va": "center", "textcoords": "offset points"}
-            axes.annotate(name, point, (5 * side, 0), size=8.5, color=INK, parse_math=False, **alignment)
+            label = axes.annotate(name, point, (5 * side, 0), textcoords="offset points", parse_math=False)
+            label.set(size=8.5, color=INK, ha="left" if side > 0 else "right", va="center")
 
 
 def shortened(name: object) -> str:
@@ -71,14 +72,14 @@ def shortened(name: object) -> str:
 
 def loss_curves(losses: pd.DataFrame, title: str) -> "Figure":
     """A line for each curve in `losses`: curve, step and loss."""
-    figure, (axes,) = panels(1, NARROW, 3)
+    figure, (axes,) = panels(1, NARROW, 2.6)
     axes.set_prop_cycle(color=COLOURS)
     for name, curve in losses.groupby("curve", sort=False):
         axes.plot(curve["step"], curve["loss"], label=name.replace("/", ": ").replace("_", " "))
     axes.locator_params("x", integer=True)
     describe(axes, title, "step", "loss")
     if len(losses):
-        legend(axes, "best")
+        legend(axes)
     return figure
 
 

@@ -11,6 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nfs_lightning.data.phrases import counted
 
+TECHNICAL = ("n", "status", "p_fixed", "p_sup", "p_square", "stat_fixed", "stat_sup", "stat_square")
+"""Columns that go last, where a narrow window may hide them."""
+
 
 def report_page(result: Any, images: Mapping[str, bytes], inputs: Mapping[str, Any] | None = None) -> str:
     """The report. `inputs` are the command's settings beyond the result's own, such as the data file's name."""
@@ -31,7 +34,8 @@ def notebook_page(result: Any) -> str:
 def _columns(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Every cell of `table` for the page's script. Numbers travel as one string per column, which is quick."""
     columns = []
-    for name, column in table.items():
+    for name in sorted(table, key=TECHNICAL.__contains__):
+        column = table[name]
         if column.dtype.kind in "iuf" and name not in ("variable", "group"):
             cells = map("{:.3g}".format if column.dtype.kind == "f" else str, column.tolist())
             columns.append({"name": name, "numbers": ",".join(cells)})

@@ -14,13 +14,16 @@ def progress_bar(shown: bool) -> Iterator[Progress | None]:
     if not shown:
         yield None
         return
-    with tqdm(desc="Fitting", bar_format="{desc}…", leave=False) as bar:
+    bar = tqdm(bar_format="Fitting…", leave=False)
 
-        def advance(done: int, total: int) -> None:
-            if bar.total is None or done < bar.n:
-                bar.desc, bar.bar_format, bar.initial = "Testing", None, done
-                bar.reset(total)
-                bar.n = bar.last_print_n = done
-            bar.update(done - bar.n)
+    def advance(done: int, total: int) -> None:
+        nonlocal bar
+        if bar.total is None or done < bar.n:
+            bar.close()
+            bar = tqdm(desc="Testing", initial=done, total=total, unit="", leave=False)
+        bar.update(done - bar.n)
 
+    try:
         yield advance
+    finally:
+        bar.close()

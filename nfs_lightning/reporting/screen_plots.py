@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
+from nfs_lightning.data.phrases import counted
 from nfs_lightning.pipelines.screening import Screening, best_first
 from nfs_lightning.reporting import canvas
 from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, NARROW, WIDE
@@ -33,7 +34,7 @@ def manhattan(result: Screening) -> "Figure":
 
 def qq(result: Screening) -> "Figure":
     """The sorted p-values against those of variables that do not matter, with a pointwise 95% band."""
-    figure, (axes,) = canvas.panels(1, NARROW, 3)
+    figure, (axes,) = canvas.panels(1, NARROW, 2.6)
     p_values = np.sort(result.table["p_value"].dropna())
     count = len(p_values)
     ranks = np.unique(np.geomspace(1, max(count, 1), 2000).round().astype(int))[:count]
@@ -62,7 +63,8 @@ def effects(result: Screening) -> "Figure":
             axes.fill_between(x, effect - reach, effect + reach, color=colour, alpha=0.15, linewidth=0)
             axes.plot(x, effect, color=colour, label=level, marker="o" if len(curve) < 8 else "", markersize=3)
         if curves["level"].nunique() > 1:
-            canvas.legend(axes, "best")
+            axes.set_ylim(top=axes.get_ylim()[1] + 0.4 * np.ptp(axes.get_ylim()))
+            canvas.legend(axes)
         axis = curves["axis"].iloc[0].replace("standard deviations", "SD")
         effect_on = "" if place else f"effect on {canvas.shortened(result.target)}"
         canvas.describe(axes, canvas.shortened(name), axis, effect_on)
@@ -73,12 +75,13 @@ def effects(result: Screening) -> "Figure":
 
 def scree(result: Screening) -> "Figure":
     """Each principal component's share of the variance, with the factors that were held fixed marked."""
-    figure, (axes,) = canvas.panels(1, NARROW, 3)
+    figure, (axes,) = canvas.panels(1, NARROW, 2.6)
     shares = 100 * result.scree.head(result.n_factors + 15)
-    axes.vlines(shares.index, 0, shares, np.where(shares.index <= result.n_factors, COLOURS[0], FAINT), linewidth=4)
+    colours = [COLOURS[0] if component <= result.n_factors else FAINT for component in shares.index]
+    axes.vlines(shares.index, 0, shares, colours, linewidth=110 / max(len(shares), 20))
     axes.set_ylim(bottom=0)
     axes.locator_params("x", integer=True)
-    canvas.describe(axes, f"Scree: {result.n_factors} factors held fixed", "principal component", "% of variance")
+    canvas.describe(axes, f"Scree: {counted(result.n_factors, 'factor')} used", "principal component", "% of variance")
     return figure
 
 

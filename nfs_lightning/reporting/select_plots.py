@@ -48,7 +48,7 @@ def path(result: Selection) -> "Figure":
         named = steps.sort_values("action", kind="stable").head(NAMED)
         canvas.name_points(axes, pd.Index(named["variable"]), named["step"], named["statistic"])
         canvas.describe(axes, f"Selection path at quantile {quantile:g}", "step", "likelihood statistic")
-        canvas.legend(axes, "best")
+        canvas.legend(axes)
     return figure
 
 
