@@ -108,6 +108,7 @@ class QuantileLikelihood:
         return self.fits[key]
 
     def solve(self, members: tuple[int, ...], near: Fit | None, tolerance: float) -> Fit:
+        """Fit afresh, to within `tolerance` bandwidths of the least summed loss."""
         design = self.design(members)
         minimum = minimise(
             lambda point: self._expand(design, point, tolerance), self._start(design, near), _keep_bandwidth_positive
@@ -125,27 +126,30 @@ class QuantileLikelihood:
     def statistic(self, smaller: Fit, larger: Fit) -> float:
         """The likelihood ratio for one more variable, with no row counting for more than its rank can show.
 
-        A row whose residual was the r-th most extreme on its side gives at most 2 log(n/r). Without that limit, a
+        A row whose residual was the r-th most extreme on its side gives at most 2 log(n/2r). Without that limit, a
         column that is large in only a few rows would be selected whenever those rows happened to be outliers.
         """
         gains = 2 * (self._row_losses(smaller) - self._row_losses(larger))
         gains = gains[smaller.residual.argsort()] / logarithmic_mean(smaller.dispersion, larger.dispersion)
         ranks = torch.arange(1, self.rows + 1, dtype=gains.dtype, device=gains.device)
-        limits = 2 * torch.log(self.rows / ranks.minimum(ranks.flip(0)))
+        limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
         ratio = likelihood_ratio(smaller, larger)
-        return max(0.0, min(ratio, float(gains.clamp(-limits, limits).sum())))
+        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits).sum())))
 
     def _row_losses(self, fit: Fit) -> Tensor:
         bandwidth = fit.point[-1]
         return fit.residual * fit.score + bandwidth * (self.kernel.moment(fit.residual / bandwidth) - self.coverage)
 
     def _start(self, design: Tensor, near: Fit | None) -> Tensor:
-        """Least squares on the nearby fit's values plus its scores, which no outlier can pull."""
+        """Least squares on the nearby fit's values plus its scores, which no outlier can pull.
+
+        The bandwidth starts wider in proportion to what the new model loses.
+        """
         if near is None:
-            level = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
-            return torch.cat(
-                [level[None], level.new_zeros(design.shape[1] - 1), level.new_tensor([max(self.bandwidth, 0.5)])]
-            )
+            start = design.new_zeros(design.shape[1] + 1)
+            start[0] = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
+            start[-1] = max(self.bandwidth, 0.5)
+            return start
         fitted = self.response - near.residual
         working = fitted + near.score * (self.rows / float(near.hessian[0, 0]))
         coefficients = torch.linalg.solve_ex(design.T @ design, working @ design).result
@@ -159,11 +163,11 @@ class QuantileLikelihood:
         scaled = (residual / bandwidth).clamp(-20, 20)
         score = self.quantile - self.kernel.distribution(-scaled)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
-        curvature = self.kernel.density(scaled) / bandwidth
-        columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
         excess = float(self.kernel.moment(scaled).sum()) - target
 
         def hessian(damping: float) -> Tensor:
+            curvature = self.kernel.density(scaled) / bandwidth
+            columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
             gram = (columns.T * damped(curvature, residual, bandwidth, damping)) @ columns
             gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
             return gram

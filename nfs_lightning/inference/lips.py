@@ -13,8 +13,8 @@ from nfs_lightning.inference.selection_threshold import Threshold, serial_inflat
 
 SMALL = 100
 """Up to this many candidates, the first crowd is all of them, if the rows allow."""
-OPENING = 10
-"""How many of the screened variables start the first crowd."""
+OPENING = 12
+"""Otherwise it has this size, and starts with the best few of the screened variables."""
 FEW, MANY, STRIDE = 3, 30, 6
 """Outsiders join a few at a time or, when that fails, in a crowd that grows by strides."""
 HOPELESS = 0.7
@@ -85,8 +85,8 @@ class Search:
         return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
 
     def _first_crowd(self, screened: list[int]) -> list[int]:
-        best = best_among(self.likelihood, self.model, screened, min(OPENING, self.likelihood.capacity))
-        return list(self._grown(self._joined(self.model, best), 2 * FEW, FEW).members)
+        best = best_among(self.likelihood, self.model, screened, min(FEW, self.likelihood.capacity))
+        return list(self._grown(self._joined(self.model, best), OPENING - FEW, FEW).members)
 
     def _offer(self, candidate: int) -> bool:
         """Add one variable if it passes the threshold. Returns whether it did."""
@@ -100,6 +100,7 @@ class Search:
         return passed
 
     def _offer_best(self) -> bool:
+        """Give the best outsider an exact test, so that the path ends on the nearest miss."""
         best = self._scout.best(self.model, 1)
         grown = frozenset([*self.model.members, *best])
         if not best or grown in self._held or not self._offer(best[0]):

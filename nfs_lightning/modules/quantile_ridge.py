@@ -1,5 +1,6 @@
 """Ridge-penalised, convolution-smoothed quantile regression."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -65,7 +66,7 @@ class QuantileRidge(pl.LightningModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.save_hyperparameters()
+        self.save_hyperparameters(frame=inspect.currentframe())  # without it, a cycle keeps the caller's data alive
         quantiles = torch.tensor(quantile, dtype=torch.float64).reshape(-1)
         require(((quantiles > 0) & (quantiles < 1)).all(), f"quantile must lie between 0 and 1, not {quantile}.")
         require(kernel in KERNELS, f"kernel must be one of {', '.join(KERNELS)}, not {kernel!r}.")
@@ -121,8 +122,7 @@ class QuantileRidge(pl.LightningModule):
             if (rows := rows + len(x)) >= CALIBRATION_ROWS:
                 break
         x, y = (torch.cat(part) for part in zip(*batches, strict=True))
-        problem = self._calibrate(x, y)
-        self.bias.data.copy_(problem.response.quantile(self.quantiles.double()))
+        self._calibrate(x, y)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         loss = self.objective(*batch)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.alignment import match_rows
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.tables.objects import as_table
 from nfs_lightning.data.tables.table import Table
@@ -63,13 +64,11 @@ def covariate_values(terms: Sequence[ModelTerm], table: Table, condition_on: Any
         names = pd.Index([_stem(term.name) if given.text else term.name for term in terms]).unique()
         require(len(names) == len(given.names), f"condition_on needs one column for each of {listed(names)}.")
     values = _stacked([_covariate(term, given, names) for term in terms], table.n_rows)
-    if table.index is None or given.index is None or table.index.equals(given.index):
+    if not (table.has_index and given.has_index):
         return values
-    require(
-        given.index.is_unique and table.index.isin(given.index).all(),
-        "The index of condition_on differs from that of X: give them the same one, or pass an array.",
-    )
-    return values[given.index.get_indexer(table.index)]
+    rows = match_rows(table.index, table.n_rows, given.index, given.n_rows, ("X", "condition_on"))
+    require((rows >= 0).all(), "The index of condition_on lacks labels of X: give them the same one, or pass an array.")
+    return values[rows]
 
 
 def _covariate(term: ModelTerm, table: Table, names: pd.Index) -> np.ndarray:

@@ -20,7 +20,7 @@ from nfs_lightning.pipelines.selection_summary import Outcome, summarise
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
-FARTHEST = 1e9
+FARTHEST = 1e7
 """Responses are pulled in to this many spreads from the median: further out, they would only drown the sums."""
 
 
@@ -33,6 +33,7 @@ def run_select(
     progress: Callable[[int, int], None] | None = None,
 ) -> Selection:
     """Select a model for `target`. `progress(done, total)` counts the subsamples, then the selection on all rows."""
+    require(dataset.clusters is None, "select cannot allow for clusters: leave the cluster out, or use screen.")
     rows, row_notes = dataset.usable_rows(target)
     for quantile in settings.quantiles:
         needed = math.ceil(round(LEAST_TAIL_ROWS / min(quantile, 1 - quantile), 6))
@@ -75,7 +76,7 @@ def screen_then_select(
         likelihood = QuantileLikelihood(base, candidates, response, quantile, bandwidth, settings.kernel)
         require(
             likelihood.capacity > 0,
-            f"{len(rows)} rows are too few to fit {counted(len(kept), 'covariate')} and select at quantile {quantile:g}.",
+            f"{len(rows)} rows are too few for {counted(len(kept), 'covariate')} at quantile {quantile:g}.",
         )
         return likelihood
 

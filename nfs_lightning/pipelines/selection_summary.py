@@ -187,7 +187,7 @@ def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterato
         if not search.model.converged:
             yield f"{where} the model did not converge, so its statistics are approximate: raise the bandwidth."
         if search.model.size == search.max_size < terms.varies.sum():
-            yield f"{where} the model is at its limit of {counted(search.max_size, 'variable')}, so others may matter too."
+            yield f"{where} the model is full at {counted(search.max_size, 'variable')}, so others may matter too."
         if search.threshold.inflation > 1:
             yield f"{where} serial correlation raised the threshold {search.threshold.inflation:.1f}-fold."
     if not refit_converged:
