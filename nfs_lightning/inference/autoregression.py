@@ -21,7 +21,8 @@ def is_serial(values: Tensor, design: Design) -> bool:
     basis = orthonormal_basis(design.without(set(design.owners) - {None}).inputs.T)
     own_parts = values - values @ basis @ basis.T
     products = own_parts[:, 1:] * own_parts[:, :-1]
-    clear = (products.sum(1).abs() > CLEAR_AUTOCORRELATION * products.norm(dim=1)).float()
+    error = torch.maximum(products.norm(dim=1), own_parts.square().sum(1) / values.shape[1] ** 0.5)
+    clear = (products.sum(1).abs() > CLEAR_AUTOCORRELATION * error).float()
     steps = design.response.diff()
     if (steps >= 0).all() or (steps <= 0).all():
         return bool(clear.mean() > 0.5 and len(clear) > 5)

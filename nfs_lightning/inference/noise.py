@@ -5,6 +5,7 @@ from scipy import fft, signal
 from torch import Tensor
 
 from nfs_lightning.data.blocks import orthonormal_basis
+from nfs_lightning.modules.gram import cached_parts
 
 
 class Noise:
@@ -28,13 +29,19 @@ class Noise:
         """L e."""
         return innovations
 
-    def terms(self, features: Tensor, response: Tensor) -> Tensor:
-        """Independent terms (B, k, units) of the scores ψᵀR, for features (B, k, n) and a response (n,) or (B, n)."""
-        return features * self.innovations(response)[..., None, :]
+    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
+        """Independent terms (B, k, units) of the scores ψR, for features (B, k, n) and innovations (B, n)."""
+        return features * innovations[:, None]
+
+    def covariance(self, features: Tensor, response: Tensor) -> Tensor:
+        """The sandwich estimate V (B, k, k) of the scores' covariance, for a response (n,) or (B, n)."""
+        innovations = self.innovations(response).expand(len(features), -1)
+        terms = (self.terms(features[part], innovations[part]) for part in cached_parts(features))
+        return torch.cat([part @ part.mT for part in terms])
 
     def variance(self, feature: Tensor, response: Tensor) -> Tensor:
         """The variance (B,) of the score of one feature (B, n)."""
-        return self.terms(feature[:, None], response)[:, 0].square().sum(1)
+        return self.terms(feature[:, None], self.innovations(response).expand_as(feature))[:, 0].square().sum(1)
 
     def null_responses(self, response: Tensor, draws: Tensor, seed: int) -> Tensor:
         """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with random signs."""
@@ -48,9 +55,9 @@ class ClusteredNoise(Noise):
 
     has_plain_variance = False
 
-    def terms(self, features: Tensor, response: Tensor) -> Tensor:
+    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
         totals = features.new_zeros(*features.shape[:2], int(self.units.max()) + 1)
-        return totals.index_add_(2, self.units, super().terms(features, response))
+        return totals.index_add_(2, self.units, super().terms(features, innovations))
 
 
 class SerialNoise(Noise):
@@ -75,8 +82,8 @@ class SerialNoise(Noise):
     def colour(self, innovations: Tensor) -> Tensor:
         return self._filter(innovations, self.transfer)
 
-    def terms(self, features: Tensor, response: Tensor) -> Tensor:
-        return super().terms(self._filter(features, self.transfer.conj()), response)
+    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
+        return super().terms(self._filter(features, self.transfer.conj()), innovations)
 
     def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
         return torch.fft.irfft(torch.fft.rfft(series, self.length) * transfer, self.length)[..., : series.shape[-1]]

@@ -26,15 +26,15 @@ def omnibus_components(layout: Layout) -> list[Component]:
     """Tests for a trend, for ever wigglier curves, and for effects that vary with the factors."""
     singles, modifiers = CURVES + layout.n_single, CURVES + layout.n_modifiers
     components = [
-        Component(range(1), 0.3, "trend"),
+        Component(range(1), 0.28, "trend"),
         Component(range(1, 2), 0.1, "curve"),
-        Component(range(2), 0.1),
-        Component(range(4), 0.1),
         Component(range(1, CURVES), 0.15, "curve"),
-        Component(range(CURVES, singles), 0.12, "interaction"),
-        Component(range(singles, modifiers), 0.08, "interaction"),
-        Component(range(modifiers, layout.size), 0.02, "interaction"),
-        Component(range(layout.size), 0.03),
+        Component(range(2), 0.05),
+        Component(range(CURVES), 0.12),
+        Component(range(CURVES, singles), 0.16, "interaction"),
+        Component(range(singles, modifiers), 0.11, "interaction"),
+        Component(range(modifiers, layout.size), 0.015, "interaction"),
+        Component(range(layout.size), 0.015),
     ]
     return [component for component in components if component.features]
 
@@ -58,8 +58,10 @@ class ScoreTest:
         is safe from both. `more_terms` (B, k, ·) are further independent sources of variance in s.
         """
         scores = moments(self.features, response)
-        terms = self.noise.terms(self.features, response)
-        factor, _ = ridged_cholesky(terms if more_terms is None else torch.cat([terms, more_terms], dim=2))
+        covariance = self.noise.covariance(self.features, response)
+        if more_terms is not None:
+            covariance += more_terms @ more_terms.mT
+        factor, _ = ridged_cholesky(covariance, response.shape[-1])
         whitened = torch.linalg.solve_triangular(factor, scores[..., None], upper=False)[..., 0]
         statistics = whitened.square() * self.gram.kept @ self._membership
         if self.plain_floor and self.noise.has_plain_variance:

@@ -138,13 +138,18 @@ def _modifiers(design: Design) -> tuple[Tensor, tuple[str, ...], int]:
     factors = list(range(min(max(design.evident, 1), design.n_factors, MOST_FACTOR_MODIFIERS)))
     ranked = factors[:LEADING] + design.by_relevance[design.n_factors :] + factors[LEADING:]
     chosen = ranked[: min(MOST_MODIFIERS, design.n_units // UNITS_PER_MODIFIER)]
-    singles = standardise(design.inputs[chosen].clamp(-3, 3))[0]
+    singles = _tamed(design.inputs[chosen], 2.5)
     leading = range(min(LEADING, len(chosen)) if design.n_units >= UNITS_FOR_PRODUCTS else 0)
     pairs = list(combinations_with_replacement(leading, 2))
-    products = standardise((singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]]).clamp(-4, 4))[0]
+    products = _tamed(singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]], 1.5)
     names = [design.names[place] for place in chosen]
     names += [f"{names[a]} × {names[b]}" for a, b in pairs]
     return torch.cat([singles, products]).float(), tuple(names), len(chosen)
+
+
+def _tamed(rows: Tensor, limit: float) -> Tensor:
+    """Standardised `rows` with their tails drawn in softly: a few extreme rows should not carry an interaction."""
+    return standardise(torch.tanh(standardise(rows)[0] / limit))[0]
 
 
 def _linear_quantile_residual(y: Tensor, basis: Tensor, quantile: float, bandwidth: float) -> tuple[Tensor, float]:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 RIDGE = 1e-5
+CACHED_VALUES = 2**17
+"""How many float32 values, and as many again, fit in the cache of one CPU core."""
 
 
 class Gram(NamedTuple):
@@ -18,11 +20,15 @@ class Gram(NamedTuple):
 
     @classmethod
     def of(cls, features: Tensor) -> "Gram":
-        factor, ridge = ridged_cholesky(features)
+        return cls.from_products(features @ features.mT, features.shape[2])
+
+    @classmethod
+    def from_products(cls, products: Tensor, n: int) -> "Gram":
+        factor, ridge = ridged_cholesky(products, n)
         identity = torch.eye(factor.shape[1], device=factor.device, dtype=factor.dtype)
         whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False)
         kept = moments(whitening.square(), ridge) < 0.25  # the ridge's share of the whitened feature
-        return cls(torch.where(kept[..., None], whitening, 0), kept.to(features))
+        return cls(torch.where(kept[..., None], whitening, 0), kept.to(products))
 
     def solve(self, right: Tensor) -> Tensor:
         """`right` · (ψψᵀ)⁻¹, for `right` (B, k) or (B, ·, k)."""
@@ -30,13 +36,16 @@ class Gram(NamedTuple):
         return (rows @ self.whitening.mT @ self.whitening).view_as(right)
 
 
-def ridged_cholesky(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Cholesky factors (B, k, k) of ψψᵀ plus a ridge just above its rounding error, and that ridge (B, k)."""
-    gram = features @ features.mT
-    diagonal = gram.diagonal(dim1=1, dim2=2)
-    ridge = RIDGE * (diagonal + 1e-3 * features.shape[2])
-    diagonal += ridge
-    return torch.linalg.cholesky_ex(gram).L, ridge
+def ridged_cholesky(products: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """Cholesky factors of ψψᵀ (B, k, k), summed over n rows, plus a ridge above its rounding error; and that ridge."""
+    ridge = RIDGE * (products.diagonal(dim1=1, dim2=2) + 1e-3 * n)
+    return torch.linalg.cholesky_ex(products + torch.diag_embed(ridge)).L, ridge
+
+
+def cached_parts(features: Tensor) -> list[slice]:
+    """Runs of variables small enough that several steps on their features (B, k, n) stay in the CPU's cache."""
+    size = torch.get_num_threads() * max(1, CACHED_VALUES // features[0].numel()) if features.is_cpu else len(features)
+    return [slice(start, start + size) for start in range(0, len(features), size)]
 
 
 def moments(features: Tensor, response: Tensor) -> Tensor:

@@ -7,19 +7,19 @@ from torch import Tensor
 
 from nfs_lightning.modules.smoothing import BOUND, kernel, kernel_integral
 
-CURVES = 6
+CURVES = 5
 KNOTS = torch.cat([torch.tensor([-2 * BOUND]), torch.linspace(-2.4, 2.4, 13)])
 """The first knot lies below every value, so its hinge is a straight line."""
 GRID_STEPS = 1024
 """Points per unit in the tables of smoothed derivatives."""
-ROUGH = 0.5
 
 
 @cache
 def _mixing() -> tuple[Tensor, Tensor]:
     """Weights (CURVES, knots) and offsets (CURVES, 1) of curves that are orthonormal for a standard normal variable.
 
-    The first is the variable itself. The others are the smoothest that are uncorrelated with it.
+    The first is the variable itself. The others are the smoothest that are uncorrelated with it. Roughness is
+    weighed by the root of the density, which keeps them from spending their freedom on the far tails.
     """
     grid = torch.linspace(-BOUND, BOUND, 4001, dtype=torch.float64)
     density = torch.softmax(-grid.square() / 2, 0)
@@ -28,7 +28,7 @@ def _mixing() -> tuple[Tensor, Tensor]:
     centred = hinges - means[:, None]
     whitening = torch.linalg.inv(torch.linalg.cholesky((centred * density) @ centred.T))
     slopes = whitening[1:] @ torch.gradient(hinges, dim=1)[0]
-    _, rotation = torch.linalg.eigh((slopes * density**ROUGH) @ slopes.T)
+    _, rotation = torch.linalg.eigh((slopes * density.sqrt()) @ slopes.T)
     mixing = torch.cat([whitening[:1], rotation.T[: CURVES - 1] @ whitening[1:]])
     mixing *= (mixing @ centred[:, -1:]).sign()
     return mixing.float(), -(mixing @ means[:, None]).float()

@@ -10,14 +10,14 @@ from nfs_lightning.data.blocks import Block
 from nfs_lightning.data.datamodule import SPARE_ROWS
 from nfs_lightning.modules import hinges
 from nfs_lightning.modules.conditioning import LEADING, Conditioning
-from nfs_lightning.modules.gram import Gram, moments
+from nfs_lightning.modules.gram import Gram, cached_parts, moments
 from nfs_lightning.modules.ranks import normal_scores
 from nfs_lightning.modules.smoothing import BOUND, interior
 
 STATUSES = ("ok", "empty", "constant", "too few rows", "explained by the conditioning set")
 EXPLAINED = 1e-5
 """An own part this small, in standard deviations of its variable, is rounding error."""
-TIED_SHARE = 0.25
+TIED_SHARE, GLIMPSED_ROWS = 0.25, 48
 
 
 class Variables:
@@ -37,7 +37,7 @@ class Variables:
         faults = [self.count == 0, ~self.values.any(1), self.count < m + SPARE_ROWS, self.own_deviation < EXPLAINED]
         self.status_codes = torch.stack([~torch.stack(faults).any(0), *faults]).byte().argmax(0)
         self.own = (own * torch.where(self.status_codes == 0, 1 / self.own_deviation, 0)[:, None]).float()
-        self.tied = _is_tied(self.values, self.observed, self.count)
+        self.tied = _is_tied(self.values, self.observed, conditioning.order[:GLIMPSED_ROWS])
         ranked = torch.where(self.tied[:, None], self.values, self.own)
         self.scores, self.distinct = normal_scores(ranked, self.observed)
         if conditioning.raw:
@@ -60,16 +60,17 @@ class Variables:
         inside = interior(self.scores[:, rows], bandwidth)
         return (inside if self.observed is None else inside & self.observed[:, rows]).float()
 
-    def project_(self, features: Tensor) -> Tensor:
-        """Project `features` (B, k, n) off P on each variable's observed rows, in place."""
+    def project_(self, features: Tensor, part: slice = slice(None)) -> Tensor:
+        """Project the `features` (B, k, n) of all variables, or of a `part`, off P on their observed rows, in place."""
         basis = self.conditioning.basis if features.dtype == torch.float64 else self.conditioning.basis32
         flat = features.view(-1, len(basis))
         if self.observed is None:
             flat.addmm_(flat @ basis, basis.T, alpha=-1)
             return features
-        coefficients = (features.mul_(self.observed[:, None]) @ basis).double() @ self._observed_gram_inverse
+        observed = self.observed[part, None].to(features)
+        coefficients = (features.mul_(observed) @ basis).double() @ self._observed_gram_inverse[part]
         flat.addmm_(coefficients.to(flat).flatten(0, 1), basis.T, alpha=-1)
-        return features.mul_(self.observed[:, None])
+        return features.mul_(observed)
 
     @cached_property
     def _observed_gram_inverse(self) -> Tensor:
@@ -92,19 +93,26 @@ class Variables:
     def curves(self) -> Tensor:
         return self.curves_of(self.scores, self.distinct)
 
-    @cached_property
+    @property
     def features(self) -> Tensor:
         """ψ (B, k, n): the curves; the first times each modifier; the second times the leading modifiers."""
-        modifiers, layout = self.conditioning.modifiers, Layout.of(self.conditioning)
-        features = self.curves.new_empty(len(self), layout.size, self.curves.shape[2])
-        features[:, layout.curves] = self.curves
-        torch.mul(self.curves[:, :1], modifiers, out=features[:, layout.modified_trend])
-        torch.mul(self.curves[:, 1:2], modifiers[: layout.n_bent], out=features[:, layout.modified_bend])
-        return self.project_(features)
+        return self._features_and_gram[0]
+
+    @property
+    def gram(self) -> Gram:
+        return self._features_and_gram[1]
 
     @cached_property
-    def gram(self) -> Gram:
-        return Gram.of(self.features)
+    def _features_and_gram(self) -> tuple[Tensor, Gram]:
+        modifiers, layout, n = self.conditioning.modifiers, Layout.of(self.conditioning), self.scores.shape[1]
+        features, products = self.scores.new_empty(len(self), layout.size, n), []
+        for part in cached_parts(features):
+            curves, some = self.curves[part], features[part]
+            some[:, layout.curves] = curves
+            torch.mul(curves[:, :1], modifiers, out=some[:, layout.modified_trend])
+            torch.mul(curves[:, 1:2], modifiers[: layout.n_bent], out=some[:, layout.modified_bend])
+            products.append(self.project_(some, part) @ some.mT)
+        return features, Gram.from_products(torch.cat(products), n)
 
     def curve_slopes(self, bandwidth: float) -> Tensor:
         """The smoothed derivatives of the curves, (B, CURVES, n). Projection off P leaves them as they are."""
@@ -130,7 +138,9 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, conditioning: Conditioning) -> "Layout":
         singles, count = conditioning.n_single, len(conditioning.modifiers)
-        return cls(singles, count, min(singles, LEADING) if count > singles else 0)
+        bent = min(singles, LEADING)
+        bent += -(hinges.CURVES + count + bent) % 8  # matrix products are twice as fast on multiples of eight
+        return cls(singles, count, min(bent, count) if count > singles else 0)
 
     @property
     def size(self) -> int:
@@ -155,9 +165,16 @@ class Layout(NamedTuple):
         return torch.tensor(pairs, device=device).T
 
 
-def _is_tied(values: Tensor, observed: Tensor | None, count: Tensor) -> Tensor:
-    """Whether a quarter of each row's values equal its median or its minimum."""
+def _is_tied(values: Tensor, observed: Tensor | None, glimpse: Tensor) -> Tensor:
+    """Whether a quarter of each variable's values equal its median or its minimum.
+
+    Only variables that repeat a value on the few rows in `glimpse` are looked at in full.
+    """
     if observed is not None:
         values = values.masked_fill(~observed, torch.nan)
-    typical = values.nanmedian(1, keepdim=True).values, values.nan_to_num(torch.inf).amin(1, keepdim=True)
-    return torch.maximum(*((values == value).sum(1) for value in typical)) >= TIED_SHARE * count
+    seen = values[:, glimpse].sort().values
+    tied = (seen.diff() == 0).any(1) | seen[:, len(glimpse) // 2].isnan()
+    suspects = values[tied]
+    typical = suspects.nanmedian(1, keepdim=True).values, suspects.nan_to_num(torch.inf).amin(1, keepdim=True)
+    commonest = torch.maximum(*((suspects == value).sum(1) for value in typical))
+    return tied.masked_scatter(tied, commonest >= TIED_SHARE * (~suspects.isnan()).sum(1))

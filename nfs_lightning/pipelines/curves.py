@@ -30,7 +30,8 @@ def effect_curve(reference: Reference, columns: Columns, position: int, interact
         levels = {f"{label} {step}": value for step, value in steps}
     gram = Gram.of(features)
     weights = gram.solve(moments(features, residual))
-    influence = gram.solve(reference.noise.terms(features, residual - combine(features, weights)).mT)[0]
+    innovations = reference.noise.innovations(residual - combine(features, weights))
+    influence = gram.solve(reference.noise.terms(features, innovations).mT)[0]
 
     raw = torch.tensor(columns.read(np.array([position]))[:, 0], device=reference.device)
     x, scores = (raw if variables.tied[0] else variables.own[0])[~raw.isnan()], variables.scores[0, ~raw.isnan()]

@@ -1,7 +1,7 @@
 """A Reference: what tests of one response are measured against, and the one way that any test is run on it."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Self
@@ -21,9 +21,9 @@ from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.inference.noise import ClusteredNoise, Noise, SerialNoise
 from nfs_lightning.inference.probes import Measures, Probe
 from nfs_lightning.modules.conditioning import Conditioning, condition
-from nfs_lightning.modules.nets import VariableNet
+from nfs_lightning.modules.nets import RegressionNet, ScoreNet
 from nfs_lightning.modules.variables import Variables
-from nfs_lightning.settings.screen import ScreenSettings
+from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
 
 Subjects = Sequence[np.ndarray] | np.ndarray
 """The things to test, each given by its members' places among the columns: variables, pairs or groups."""
@@ -48,8 +48,6 @@ class Reference:
 
     def __post_init__(self) -> None:
         self._narrowed: dict[frozenset[Hashable], Self] = {}
-        self.latest_nets: tuple[VariableNet, ...] = ()
-        """Those of the latest block, for their training curves."""
 
     @classmethod
     def fit(cls, design: Design, settings: ScreenSettings, quantile: float | None) -> Self:
@@ -78,6 +76,13 @@ class Reference:
         if self.design.clusters is not None:
             return ClusteredNoise(basis, units)
         return SerialNoise(basis, units, self.autoregression) if self.autoregression else Noise(basis, units)
+
+    @cached_property
+    def nets(self) -> tuple[RegressionNet, ScoreNet]:
+        """The networks, whose heads are replaced block by block."""
+        settings = {declared.name: getattr(self.settings, declared.name) for declared in fields(NetworkSettings)}
+        settings["bandwidth"] = self.bandwidth
+        return RegressionNet(**settings), ScoreNet(**settings)
 
     def variables(self, columns: Columns, positions: np.ndarray) -> Variables:
         return Variables(read_block(columns, positions, self.device), self.conditioning)

@@ -1,7 +1,6 @@
 """Testing sets of variables: named groups, the levels of a text variable, and pairs."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from torch import Tensor
 from nfs_lightning.data.blocks import Block, split, standardise
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.design import level_indicators
+from nfs_lightning.errors import InputError
 from nfs_lightning.inference.groups import group_directions, group_probe
 from nfs_lightning.inference.higher_order import pair_probe
 from nfs_lightning.inference.multiplicity import cauchy_combination
@@ -18,7 +18,7 @@ from nfs_lightning.inference.probes import Probe
 from nfs_lightning.modules.variables import Variables
 from nfs_lightning.pipelines.reference import Prepare, Reference, Subjects, calibrate, sorted_pools
 from nfs_lightning.pipelines.single import null_draws
-from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.declaration import did_you_mean, require
 
 SAMPLED_SETS = 64
 """How many sets take turns in a null pool."""
@@ -40,10 +40,7 @@ def locate_pairs(pairs: Iterable[Sequence[Hashable]], columns: Columns) -> np.nd
         require(not isinstance(pair, str) and len(set(pair)) == len(pair) == 2, f"{pair!r} is not a pair of variables.")
         for name in map(str, pair):
             if name not in as_text:
-                near = get_close_matches(name, list(as_text), n=1)
-                require(
-                    False, f"{name!r} in pairs is not a candidate." + (f" Did you mean {near[0]!r}?" if near else "")
-                )
+                raise InputError(f"{name!r} in pairs is not a candidate.{did_you_mean(name, as_text)}")
             places.append(as_text.get_loc(name))
     require(not is_categorical(columns)[places].any(), "A text variable of several levels cannot be in a pair.")
     return np.array(places, dtype=int).reshape(-1, 2)

@@ -1,7 +1,6 @@
 """Testing variables one at a time: which probes run, how the reference is tuned and calibrated, and the table."""
 
-from dataclasses import fields, replace
-from difflib import get_close_matches
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,11 +16,10 @@ from nfs_lightning.inference.calibration import normal_p_values, pooled_p_values
 from nfs_lightning.inference.higher_order import curvature_probe, interaction_probe
 from nfs_lightning.inference.probes import SHAPES, DerivativeProbe, Measures, OmnibusProbe, Probe
 from nfs_lightning.modules.conditioning import MOST_FACTOR_MODIFIERS
-from nfs_lightning.modules.nets import RegressionNet, ScoreNet
 from nfs_lightning.modules.variables import STATUSES
 from nfs_lightning.pipelines.reference import Pools, Reference, Subjects, calibrate, sorted_pools
-from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
+from nfs_lightning.settings.declaration import did_you_mean, require
+from nfs_lightning.settings.screen import ScreenSettings
 
 SUP_WEIGHT = 0.25
 """The weight of a deep head's sup statistic in the omnibus."""
@@ -36,12 +34,7 @@ def all_probes(reference: Reference, columns: Columns, subjects: Subjects) -> li
     """The omnibus, the paper's statistics, and the higher-order tests that the settings ask for."""
     settings, noise, bandwidth = reference.settings, reference.noise, reference.bandwidth
     variables = reference.variables(columns, np.ravel(subjects))
-    network = {field.name: getattr(settings, field.name) for field in fields(NetworkSettings)} | {
-        "bandwidth": bandwidth
-    }
-    regression, score = RegressionNet(**network), ScoreNet(**network)
-    reference.latest_nets = regression, score
-    probes: list[Probe] = [OmnibusProbe(variables, noise), DerivativeProbe(variables, noise, regression, score)]
+    probes: list[Probe] = [OmnibusProbe(variables, noise), DerivativeProbe(variables, noise, *reference.nets)]
     if settings.curvature:
         probes.append(curvature_probe(variables, noise, bandwidth))
     if settings.interact_with:
@@ -51,11 +44,10 @@ def all_probes(reference: Reference, columns: Columns, subjects: Subjects) -> li
 
 def check_partners(design: Design, settings: ScreenSettings) -> None:
     for name in settings.interact_with:
-        near = get_close_matches(name, [*design.names, "factors"], n=1)
         require(
             _partner_places(design, name),
-            f"Cannot test interaction with {name!r}: it is not among the factors and covariates. "
-            + (f"Did you mean {near[0]!r}?" if near and near[0] != name else "Add it to condition_on."),
+            f"Cannot test interaction with {name!r}: it is not a factor in use, nor named in condition_on."
+            + did_you_mean(name, design.names),
         )
 
 

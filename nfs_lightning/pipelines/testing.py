@@ -140,6 +140,6 @@ def _history(model: ScreenModel) -> pd.DataFrame:
         trunk = "trunk" if len(model.references) == 1 else f"trunk q{reference.quantile:g}"
         for step, trained, held_out in reference.conditioning.history:
             rows += [(f"{trunk}/training", step, trained), (f"{trunk}/out_of_fold", step, held_out)]
-    for net in model.references[0].latest_nets:
+    for net in model.references[0].nets:
         rows += [(f"heads/{net.loss_name}", step, loss) for step, loss in net.history]
     return pd.DataFrame(rows, columns=["curve", "step", "loss"])

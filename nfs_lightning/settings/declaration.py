@@ -1,6 +1,6 @@
 """How a setting is declared and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field, fields
 from difflib import get_close_matches
 from numbers import Integral
@@ -20,6 +20,11 @@ def require(condition: object, message: str) -> None:
     """Raise an InputError with `message` unless `condition` holds."""
     if not condition:
         raise InputError(message)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, if one of the `known` names is near."""
+    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, list(known), n=1))
 
 
 class Settings:
@@ -44,7 +49,6 @@ class Settings:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """Build from a caller's keyword arguments, suggesting the near name for an unknown one."""
         known = [declared.name for declared in fields(cls)]
-        for name in keywords:
-            near = get_close_matches(name, known, n=1)
-            require(name in known, f"Unknown setting {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        for name in keywords.keys() - known:
+            raise InputError(f"Unknown setting {name!r}.{did_you_mean(name, known)}")
         return cls(**keywords)
