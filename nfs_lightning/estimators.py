@@ -34,7 +34,7 @@ class _Selector(SelectorMixin, BaseEstimator):
         if hasattr(self, "feature_names_in_"):
             columns = replace(columns, names=pd.Index(self.feature_names_in_))
         options = settings.pop("options") or {}
-        self.result_ = result = self._method(columns, y, **data, **settings | options)
+        self.result_ = result = self._method(columns, y, **data, **settings, **options)
         self.support_ = result.table.get("independent", result.table["selected"]).to_numpy(bool)
         return self
 

@@ -80,8 +80,9 @@ def parse(arguments: Sequence[str]) -> Request:
     except (argparse.ArgumentError, TypeError) as error:
         raise InputError(_with_near_flag(str(error), list(parser.get_defaults().keys()))) from error
     for name in command.files:
-        require(values[name], f"Name the {name} file: {parser.usage}")
-    return Request(chosen.command, {name: value for name, value in values.items() if name != "config"})
+        require(values.get(name), f"Name the {name} file: {parser.usage}")
+    files = {name: str(values.pop(name)) for name in command.files}
+    return Request(chosen.command, files | {name: value for name, value in values.items() if name != "config"})
 
 
 class _Help(DefaultHelpFormatter):
@@ -94,7 +95,7 @@ def _parser(name: str, command: Command) -> ArgumentParser:
     usage = " ".join(["nfs", name, *map(str.upper, command.files), "[options]"])
     parser = ArgumentParser(usage=usage, description=command.description, formatter_class=_Help, exit_on_error=False)
     for file in command.files:
-        parser.add_argument(file, nargs="?", type=str, metavar=file.upper(), help=FILES[file])
+        parser.add_argument(file, nargs="?", default=argparse.SUPPRESS, metavar=file.upper(), help=FILES[file])
     parser.add_argument("--config", metavar="FILE", help="A YAML file of these options, as in `condition_on: [a, b]`.")
     for settings in command.settings:
         group = parser.add_argument_group(HEADINGS[settings])
@@ -115,6 +116,8 @@ def _form(declared: Field[Any]) -> dict[str, Any]:
             "type": lambda value: "off" if value is False else value,
             "metavar": "{" + ",".join(get_args(declared.type)) + "}",
         }
+    if declared.type == str | None:  # and a name such as 2020 as a number
+        return {"type": lambda value: None if value is None else str(value)}
     for kind in kinds:
         if get_origin(kind) is tuple:
             return {"type": _comma_separated(get_args(kind)[0]), "metavar": "A,B"}

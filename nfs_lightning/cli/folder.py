@@ -51,6 +51,10 @@ class RunFolder:
         """Exists from the start of a run until all its files are whole."""
         return self.path / f".unfinished-{self.command}"
 
+    @property
+    def has_progress(self) -> bool:
+        return any(self.journal.glob("*.ckpt"))
+
     def make_room(self, outputs: Iterable[Path]) -> None:
         """Remove what an earlier run wrote, and record that `outputs` are this one's."""
         for earlier in self._written():
@@ -70,7 +74,7 @@ class RunFolder:
 
     def abandon(self) -> None:
         """Forget this command's unfinished work, and remove the folder if nothing else is in it."""
-        shutil.rmtree(self.journal)
+        shutil.rmtree(self.journal, ignore_errors=True)
         _remove_if_empty(self.path)
 
     def _written(self) -> list[Path]:

@@ -49,13 +49,13 @@ def publish(request: Request, plan: Plan, results: Sequence[Result], folder: Run
         _write(path, content)
     for result, pictures, place in zip(results, images, folder.places, strict=True):
         result.save(place / "model.ckpt")
-        print(result, end="\n\n")
         if output.wandb != "off":
             with _wandb_run(output, place, request.command, result) as logger:
                 logger.log_hyperparams(rerun.shareable())
                 log_result(logger, result, pictures)
     folder.close()
 
+    print(*results, sep="\n\n", end="\n\n")
     if plan.truth:
         print(_against_truth(results[0].selected, plan.truth), end="\n\n")
         print(f"The data: {folder.path / DEMO_FILE}")

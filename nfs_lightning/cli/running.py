@@ -42,8 +42,7 @@ def _claim(request: Request, plan: Plan) -> tuple[RunFolder, bool]:
     """The run's folder, and whether it holds work to continue from."""
     folder = RunFolder.choose(request, plan.targets)
     folder.journal.mkdir(parents=True, exist_ok=True)
-    resumed = any(folder.journal.glob("*.ckpt"))
-    if resumed:
+    if resumed := folder.has_progress:
         print(f"Resuming the unfinished run in {folder.path}.", file=sys.stderr)
     return folder, resumed
 
@@ -68,6 +67,8 @@ def _work(plan: Plan, team: "Team", folder: RunFolder, resumed: bool, overwrite:
             folder.abandon()
         raise
     except (KeyboardInterrupt, SystemExit):
-        if team.leads and any(folder.journal.glob("*.ckpt")):
+        if team.leads and folder.has_progress:
             print("Stopped. The same command continues from here.", file=sys.stderr)
+        elif team.leads:
+            folder.abandon()
         raise

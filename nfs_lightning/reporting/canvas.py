@@ -38,6 +38,11 @@ def panels(count: int, width: float, height: float, columns: int = 1) -> tuple["
     return figure, figure.axes
 
 
+def small_panels(count: int) -> tuple["Figure", list["Axes"]]:
+    """A page-wide grid with a panel for each of `count` variables."""
+    return panels(count, WIDE, 2.3, columns=3 if count in (1, 2, 3, 5, 6, 9) else 4)
+
+
 def describe(axes: "Axes", title: str, x: str, y: str) -> None:
     """Set a panel's title and axis labels, in which dollar signs stay text."""
     axes.set_title(title, loc="left", y=1, color=INK, size=10, weight="bold", parse_math=False)

@@ -1,6 +1,7 @@
 """The results that users get: those of the pipelines, with plots, a report and a display."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -20,7 +21,7 @@ FEWEST_SHOWN, MOST_SHOWN = 5, 10
 ERROR_RATES = {"bh": "false discovery rate", "by": "false discovery rate", "holm": "family-wise error rate"}
 
 
-class Presentation:
+class Presentation(ABC):
     """What can be done with any result, given its `headline`, `top` rows, `notes` and plots."""
 
     template: ClassVar[str]
@@ -33,9 +34,9 @@ class Presentation:
         """Wrap a pipeline's result."""
         return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)})
 
+    @abstractmethod
     def plots(self) -> dict[str, Callable[[], "Figure"]]:
         """The plots that have something to show, by name."""
-        raise NotImplementedError
 
     def images(self) -> dict[str, bytes]:
         """Those plots as PNG."""
@@ -90,9 +91,7 @@ class ScreenResult(Presentation, Screening):
     @property
     def top(self) -> pd.DataFrame:
         """The main columns of the best few variables; independent signals first, if they were sought."""
-        ranked = self.ranked.dropna(subset="p_value")
-        if "independent" in ranked:
-            ranked = ranked.sort_values("independent", ascending=False, kind="stable")
+        ranked = screen_plots.signals_first(self.table.dropna(subset="p_value"))
         columns = ["p_value", "q_value", "selected", "independent", "effect", "effect_se", "shape", "quantile"]
         return ranked.filter(columns).head(min(max(ranked["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)).reset_index()
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from nfs_lightning.data.phrases import counted
@@ -13,7 +14,13 @@ from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, NARROW
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NAMED, FEWEST_CURVES = 15, 4
+NAMED, FEWEST_CURVES, MOST_CURVES = 15, 4, 12
+
+
+def signals_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Best first, but with the independent signals ahead of the rest if they were sought."""
+    ranked = best_first(table)
+    return ranked.sort_values("independent", ascending=False, kind="stable") if "independent" in table else ranked
 
 
 def manhattan(result: Screening) -> "Figure":
@@ -26,7 +33,7 @@ def manhattan(result: Screening) -> "Figure":
     axes.margins(0.015, 0.08)
     axes.set_ylim(bottom=0)
     axes.locator_params("x", integer=True)
-    named = chosen[chosen["independent"].eq(True)] if "independent" in chosen else chosen
+    named = chosen[chosen["independent"]] if "independent" in chosen else chosen
     canvas.name_points(axes, named.index[:NAMED], named["place"].head(NAMED), named["evidence"].head(NAMED))
     canvas.describe(axes, "Evidence for each variable", "variable, in input order", "−log₁₀ p")
     return figure
@@ -50,12 +57,10 @@ def qq(result: Screening) -> "Figure":
 
 def effects(result: Screening) -> "Figure":
     """The fitted effects of the top variables, with pointwise 95% bands; by level for an interaction."""
-    top = result.table[result.table.index.isin(result.curves["variable"])]
-    if "independent" in top and top["independent"].eq(True).any():
-        top = top[top["independent"].eq(True)]
-    names = best_first(top).index[: np.clip(top["selected"].sum(), FEWEST_CURVES, 12)]
-    figure, grid = canvas.panels(len(names), WIDE, 2.3, columns=3 if len(names) in (3, 5, 6, 9) else 4)
-    for place, (name, axes) in enumerate(zip(names, grid, strict=True)):
+    top = signals_first(result.table[result.table.index.isin(result.curves["variable"])])
+    top = top.head(np.clip(top.get("independent", top["selected"]).sum(), FEWEST_CURVES, MOST_CURVES))
+    figure, grid = canvas.small_panels(len(top))
+    for place, ((name, selected), axes) in enumerate(zip(top["selected"].items(), grid, strict=True)):
         curves = result.curves[result.curves["variable"] == name]
         axes.axhline(0, color=FAINT, linewidth=0.8)
         for colour, (level, curve) in zip(COLOURS, curves.groupby("level", sort=False), strict=False):
@@ -68,7 +73,7 @@ def effects(result: Screening) -> "Figure":
         axis = curves["axis"].iloc[0].replace("standard deviations", "SD")
         effect_on = "" if place else f"effect on {canvas.shortened(result.target)}"
         canvas.describe(axes, canvas.shortened(name), axis, effect_on)
-        if not top["selected"].loc[[name]].item():
+        if not selected:
             axes.text(0.04, 1, "not selected", transform=axes.transAxes, va="top", size=8, color=ACCENT)
     return figure
 

@@ -55,7 +55,7 @@ def path(result: Selection) -> "Figure":
 def coefficients(result: Selection) -> "Figure":
     """The coefficients of the first twelve selected terms, refitted across quantiles."""
     profiles = result.quantile_coefficients.iloc[:, :PROFILES]
-    figure, grid = canvas.panels(profiles.shape[1], WIDE, 2.3, columns=3 if profiles.shape[1] in (3, 5, 6, 9) else 4)
+    figure, grid = canvas.small_panels(profiles.shape[1])
     for place, ((name, profile), axes) in enumerate(zip(profiles.items(), grid, strict=True)):
         axes.axhline(0, color=FAINT, linewidth=0.8)
         axes.plot(profile, color=COLOURS[0])

@@ -1,0 +1,76 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import wandb
+from pytorch_lightning.loggers import WandbLogger
+
+import nfs_lightning as nfs
+from nfs_lightning.reporting.tracking import log_result
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    return tmp_path / "home"
+
+
+def read_back(folder):
+    """The summary of the one offline run in `folder`, its whole log, and its files."""
+    (log,) = Path(folder).glob("wandb/offline-run-*/*.wandb")
+    summary = subprocess.check_output([sys.executable, "-m", "wandb", "leet", "summary", log])
+    return json.loads(summary), log.read_bytes(), log.parent / "files"
+
+
+def test_a_screen_is_logged_offline_inside_its_folder_and_discreetly(run, data_file, home):
+    environment = dict(os.environ)
+    printed = run("screen", data_file, "--target", "y", "--out", "run", "--wandb", "offline", "--seed", 4)
+    assert printed.err == ""
+    assert dict(os.environ) == environment
+    assert not any(home.iterdir())
+
+    result, (summary, log, files) = nfs.load("run/model.ckpt"), read_back("run")
+    assert summary["config"].items() >= {"seed": 4, "target": "y", "data": "data.csv"}.items()
+    assert summary["history_keys"]["diagnostics/selected"]["last"] == len(result.selected)
+    assert summary["history_keys"]["trunk/training"]["count"] == result.history["step"].nunique()
+    assert (summary["exit_code"], summary["console_lines"]) == (0, 0)
+    logged = json.loads(next(files.glob("media/table/tables/results_*")).read_text())
+    assert [row[0] for row in logged["data"]] == list(result.ranked.index)
+    assert {path.name.split("_")[0] for path in files.glob("media/images/plots/*")} == set(result.plots())
+    assert [path.name for path in files.iterdir()] == ["media"]
+    for private in str(data_file.parent), "model.ckpt", sys.executable:
+        assert private.encode() not in log
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_retest_joins_its_screens_group_and_uploads_when_asked(run, screened, data_file):
+    screened.save("first.ckpt")
+    run("retest", "first.ckpt", data_file, "--out", "run", "--wandb", "offline", "--upload-checkpoint")
+    assert screened.run_id.encode() in read_back("run")[1]
+    staged = [path.read_bytes() for path in Path("run/wandb/artifacts/staging").iterdir()]
+    assert Path("run/model.ckpt").read_bytes() in staged
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_selection_is_logged(run, data_file):
+    run("select", data_file, "--target", "y", "--out", "run", "--wandb", "offline")
+    summary, _, files = read_back("run")
+    assert "ridge/objective_q0.5" in summary["history_keys"]
+    tables = {path.name.split("_")[0] for path in files.glob("media/table/tables/*")}
+    assert tables == {"results", "coefficients", "path", "notes"}
+
+
+def test_a_long_table_goes_whole_as_a_file(long_result):
+    with wandb.init(mode="offline", dir=".", settings={"silent": True, "x_disable_stats": True}) as experiment:
+        log_result(WandbLogger(experiment=experiment), long_result, images={})
+    wandb.teardown()
+    _, log, files = read_back(".")
+    assert b"tables/results_first_2000" in log
+    assert b"tables-results.csv" in log
+    assert len(pd.read_csv(files / "tables-results.csv")) == 12_000
