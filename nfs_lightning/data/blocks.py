@@ -43,11 +43,16 @@ class Block(NamedTuple):
     """Boolean (B, n), or None when the block has no gaps."""
 
 
-def block_size(n_rows: int, device: torch.device) -> int:
-    """How many variables to hold at once: what fits in the cache on a CPU, and in half the memory on a GPU."""
+def block_size(n_rows: int, device: torch.device, deep: bool = False) -> int:
+    """How many variables to hold at once: what fits in the cache on a CPU, and in half the memory on a GPU.
+
+    Deep heads train on a few rows at a time, so their blocks shrink more slowly as the rows grow.
+    """
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
         return int(np.clip(memory // (2 * BYTES_PER_CELL * n_rows), 1, 32768))
+    if deep:
+        return int(np.clip(32 * CACHED_CELLS // n_rows, 4, 128 * torch.get_num_threads()))
     return int(np.clip(CACHED_CELLS // n_rows, 4, 1024))
 
 

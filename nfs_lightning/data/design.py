@@ -42,6 +42,10 @@ class Design:
         return torch.as_tensor(ranks, device=self.response.device)
 
     @property
+    def holds_candidates(self) -> bool:
+        return any(owner is not None for owner in self.owners)
+
+    @property
     def n_units(self) -> int:
         return int(self.units.max()) + 1
 
@@ -66,7 +70,7 @@ class Design:
         """The design with every usable one of a few `columns` as a further input."""
         names, owners, parts = list(self.names), list(self.owners), []
         for position, name in enumerate(columns.names):
-            values = torch.tensor(level_indicators(columns, position).T, device=self.inputs.device)
+            values = level_indicators(columns, position).to(self.inputs)
             values = values[standardise(values)[0].any(1)]
             parts.append(values)
             names += [str(name)] * len(values)
@@ -78,11 +82,13 @@ class Design:
         return replace(self, inputs=inputs, names=tuple(names), owners=tuple(owners))
 
 
-def level_indicators(columns: Columns, position: int) -> np.ndarray:
-    """A numeric column as it is (n, 1), or a text column of L > 2 levels as indicators (n, L), with NaN in gaps."""
-    values = columns.read(np.array([position]))
+def level_indicators(columns: Columns, position: int) -> Tensor:
+    """A numeric column as it is (1, n), or a text column of L > 2 levels as indicators (L, n), with NaN in gaps."""
+    values = columns.read(np.array([position])).T
     levels = len(columns.levels.get(columns.names[position], ()))
-    return values if levels <= 2 else np.where(np.isnan(values), np.nan, values == np.arange(levels))
+    return torch.tensor(
+        values if levels <= 2 else np.where(np.isnan(values), np.nan, values == np.arange(levels)[:, None])
+    )
 
 
 def _fill_gaps(values: Tensor, observed: Tensor, complete: Tensor) -> Tensor:

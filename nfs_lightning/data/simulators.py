@@ -38,7 +38,7 @@ Scenario = Literal[
     "clustered",
 ]
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
-CLUSTER_SIZE = 5
+CLUSTER_SIZE, LINKAGE = 5, 0.7
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,22 @@ def simulate_factor_data(
     strength: float = 0.35,
     scenario: Scenario = "gaussian",
     n_factors: int = 4,
+    neighbours: int = 0,
     seed: int = 0,
 ) -> FactorSimulation:
     """Draw X = FBᵀ + U, model (1) of Fan, Wang and Zhao, and a response that is nonlinear in F.
 
-    The first columns each add one of `effects` to y, with standard deviation `strength` against unit noise.
+    The first columns each add one of `effects` to y, with standard deviation `strength` against unit noise. Each
+    has `neighbours` later columns, whose own parts are correlated with its own at 0.7.
     """
     require(scenario in SCENARIOS, f"scenario must be one of {', '.join(SCENARIOS)}, not {scenario!r}.")
     require(set(effects) <= set(EFFECTS), f"effects must be among {', '.join(EFFECTS)}.")
-    require(len(effects) <= d and n_factors >= 1, "A simulation needs a factor, and a column for each effect.")
+    require(len(effects) * (1 + neighbours) <= d and n_factors >= 1, "A simulation needs a factor, and enough columns.")
     random = np.random.default_rng(seed)
     clusters = np.arange(n) // CLUSTER_SIZE if scenario == "clustered" else None
     factors, own, noise = _ingredients(n, d, n_factors, scenario, random)
+    linked = np.arange(len(effects), len(effects) * (1 + neighbours))
+    own[:, linked] = LINKAGE * own[:, linked % max(len(effects), 1)] + np.sqrt(1 - LINKAGE**2) * own[:, linked]
     x = _candidates(factors, own, scenario, random)
     first, second, last = (factors[:, k % n_factors] for k in (0, 1, -1))
     y = np.tanh(2 * first) + 0.6 * first * second + np.sqrt(1 + 2 * last**2) + 0.5 * second + noise
@@ -83,7 +87,8 @@ def simulate_factor_data(
     elif scenario == "outliers":
         y[random.choice(n, max(1, n // 100), replace=False)] += 30
     active = [f"{effect}_{column}" for column, effect in enumerate(effects)]
-    names = active + [f"x{column}" for column in range(len(effects), d)]
+    names = active + [f"near_{active[column % len(active)]}_{column}" for column in linked]
+    names += [f"x{column}" for column in range(len(names), d)]
     return FactorSimulation(pd.DataFrame(x, columns=names), pd.Series(y, name="y"), active, factors, own, clusters)
 
 

@@ -1,11 +1,11 @@
 """Tests of curvature and interaction: second and mixed smoothed derivatives, with the lower-order effects fitted."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from nfs_lightning.data.blocks import standardise
 from nfs_lightning.inference.noise import Noise
 from nfs_lightning.inference.probes import Measures
 from nfs_lightning.inference.score_tests import Component, ScoreTest
@@ -15,8 +15,21 @@ from nfs_lightning.modules.ranks import normal_scores
 from nfs_lightning.modules.smoothing import BOUND
 from nfs_lightning.modules.variables import Variables
 
-CLEARLY_BETTER = 2.0
-"""The drop in the residual sum of squares, in units of the noise variance, that favours a later null model."""
+CLEARLY_BETTER = 3.0
+"""The drop in the residual sum of squares, in units of the noise variance, that favours a rival null model."""
+
+
+class MainEffects(NamedTuple):
+    """Features (B, ·, n) for a variable's effect by itself, for x = common + own by the linear fit on the inputs.
+
+    That own part carries less estimation error than u does.
+    """
+
+    own: Tensor
+    own_slopes: Tensor
+    raw: Tensor
+    common: Tensor
+    """The trunk has taken this much of any curve in x out of the response."""
 
 
 class NullModel:
@@ -24,7 +37,7 @@ class NullModel:
 
     `derivatives` (B, r, k) holds r summed derivatives of each tested feature. Their Riesz representers, which
     minimise the null loss (12) for those derivatives, are tested first; then all the features are.
-    `slopes` (B, a, n), if given, are the derivatives of the allowed features in the own part.
+    `slopes` (B, ·, n), if given, are the derivatives of the first allowed features in the own part.
     """
 
     def __init__(
@@ -43,38 +56,41 @@ class NullModel:
         components = [Component(range(derivatives.shape[1]), 0.7), Component(range(features.shape[1]), 0.3)]
         self.test = ScoreTest(features, Gram.of(features), components, noise, plain_floor=False)
 
-    def fit(self, response: Tensor) -> tuple[Tensor, Tensor]:
-        """The coefficients (B, a) and the residual (B, n)."""
+    def residual(self, response: Tensor) -> tuple[Tensor, Tensor]:
+        """What the allowed features leave of `response` (B, n), and their coefficients (B, a)."""
         weights = self.gram.solve(moments(self.allowed, response))
-        return weights, response - combine(self.allowed, weights)
+        return response - combine(self.allowed, weights), weights
 
-    def evidence(self, weights: Tensor, residual: Tensor, real: bool) -> Tensor:
-        """A curved effect of the own part passes the error in estimating that part on to the scores."""
+    def evidence(self, residual: Tensor, weights: Tensor | None = None) -> Tensor:
+        """With `weights`, the variance counts the error in the own part, which a curved effect passes on."""
         passed_on = None
-        if real and self.slopes is not None:
-            slope = combine(self.slopes, weights)[:, None]
-            passed_on = (self.test.features * slope) @ self.variables.conditioning.basis32
+        if weights is not None and self.slopes is not None:
+            slope = combine(self.slopes, weights[:, : self.slopes.shape[1]])[:, None]
+            passed_on = (self.test.features * slope) @ self.variables.conditioning.linear_basis
         return self.variables.where_tested(self.test.evidence(self.test.log_p_values(residual, passed_on)))
 
 
 class HigherOrderProbe(NamedTuple):
-    """Tests against whichever of the null `models` fits best, with the first preferred."""
+    """Tests against `model`. Where a `rival` null clearly fits the real response better, that must be rejected too."""
 
-    models: Sequence[NullModel]
     column: str
+    model: NullModel
+    rival: NullModel | None = None
 
     @property
     def response(self) -> Tensor:
-        return self.models[0].fit(self.models[0].variables.conditioning.residual)[1]
+        return self.model.residual(self.model.variables.conditioning.residual)[0]
 
     def measure(self, response: Tensor, describe: bool = False) -> Measures:
-        if describe:
-            response = self.models[0].variables.conditioning.residual
-        fits = [model.fit(response) for model in self.models]
-        evidence = torch.stack([model.evidence(*fit, describe) for model, fit in zip(self.models, fits, strict=True)])
-        errors = torch.stack([residual.square().mean(1) for _, residual in fits])
-        errors[1:] *= 1 + CLEARLY_BETTER / response.shape[-1]
-        return {self.column: evidence.gather(0, errors.argmin(0, keepdim=True))[0]}
+        if not describe:
+            return {self.column: self.model.evidence(self.model.residual(response)[0])}
+        real = self.model.variables.conditioning.residual
+        evidence = self.model.evidence(*self.model.residual(real))
+        if self.rival is not None:
+            left, _ = self.rival.residual(real)
+            gain = len(real) * (response.square().sum(1) / left.square().sum(1) - 1)
+            evidence = torch.where(gain > CLEARLY_BETTER, evidence.fmin(self.rival.evidence(left)), evidence)
+        return {self.column: evidence}
 
 
 def curvature_probe(variables: Variables, noise: Noise, bandwidth: float) -> HigherOrderProbe:
@@ -87,7 +103,7 @@ def curvature_probe(variables: Variables, noise: Noise, bandwidth: float) -> Hig
     allowed = variables.project_(torch.cat([own, own * variables.conditioning.modifiers], dim=1))
     second = moments(hinges.curve_derivatives(x, bandwidth, order=2), variables.masked(torch.ones_like(x)))
     tested = variables.curves_of(x, variables.distinct)
-    return HigherOrderProbe([NullModel(variables, noise, allowed, tested[:, 1:], second[:, None, 1:])], "p_curvature")
+    return HigherOrderProbe("p_curvature", NullModel(variables, noise, allowed, tested[:, 1:], second[:, None, 1:]))
 
 
 def interaction_probe(variables: Variables, noise: Noise, bandwidth: float, partners: Tensor) -> HigherOrderProbe:
@@ -99,11 +115,10 @@ def interaction_probe(variables: Variables, noise: Noise, bandwidth: float, part
     tested = variables.project_((curves[:, :, None] * partners).flatten(1, 2))
     slope_sums = variables.slope_sums(bandwidth)[:, :2]
     mixed = (slope_sums[:, None, :, None] * torch.eye(len(partners)).to(tested)[:, None]).view(count, len(partners), -1)
-    own, raw = _main_effects(variables)
-    slopes = hinges.curve_derivatives(variables.own, bandwidth / 2) * ~variables.tied[:, None, None]
-    slopes = torch.cat([torch.zeros_like(slopes[:, :1]), slopes], dim=1)
-    models = [NullModel(variables, noise, own, tested, mixed, slopes), NullModel(variables, noise, raw, tested, mixed)]
-    return HigherOrderProbe(models, "p_interaction")
+    effects = _main_effects(variables, bandwidth)
+    model = NullModel(variables, noise, torch.cat([effects.own, effects.common], 1), tested, mixed, effects.own_slopes)
+    rival = NullModel(variables, noise, torch.cat([effects.raw, effects.common], 1), tested, mixed)
+    return HigherOrderProbe("p_interaction", model, rival)
 
 
 def pair_probe(first: Variables, second: Variables, noise: Noise, bandwidth: float) -> HigherOrderProbe:
@@ -111,13 +126,22 @@ def pair_probe(first: Variables, second: Variables, noise: Noise, bandwidth: flo
     tested = first.project_((first.curves[:, :2, None] * second.curves[:, None, :2]).flatten(1, 2))
     slopes = first.curve_slopes(bandwidth)[:, :2] * first.interior(bandwidth)[:, None]
     mixed = (slopes @ second.curve_slopes(bandwidth)[:, :2].mT).flatten(1)[:, None]
-    allowed = torch.cat([*_main_effects(first), *_main_effects(second)], dim=1)
-    return HigherOrderProbe([NullModel(first, noise, allowed, tested, mixed)], "p_value")
+    effects = _main_effects(first, bandwidth), _main_effects(second, bandwidth)
+    allowed = torch.cat([features for each in effects for features in (each.own, each.raw)], dim=1)
+    return HigherOrderProbe("p_value", NullModel(first, noise, allowed, tested, mixed))
 
 
-def _main_effects(variables: Variables) -> tuple[Tensor, Tensor]:
-    """Features (B, 1 + CURVES, n) for any curve in the own part, and for any curve in the variable itself."""
-    raw = variables.curves_of(*normal_scores(variables.values, variables.observed))
-    own = variables.curves_of(variables.own.clamp(-BOUND, BOUND), variables.distinct)
-    own, line = torch.where(variables.tied[:, None, None], raw, own), variables.own[:, None]
-    return torch.cat([line, own], dim=1), torch.cat([line, raw], dim=1)
+def _main_effects(variables: Variables, bandwidth: float) -> MainEffects:
+    basis, x = variables.conditioning.linear_basis, variables.values
+    common = x @ basis @ basis.T * (x.shape[1] / variables.count.clamp(min=1))[:, None]
+    own, _ = standardise(variables.masked(x - common).double())
+    own = torch.where(variables.tied[:, None], x, own.float())
+
+    def flexible(values: Tensor, scores: Tensor) -> Tensor:
+        powers = variables.project_(torch.stack([values, values.square()], dim=1))
+        return torch.cat([powers, variables.curves_of(scores, variables.distinct)], dim=1)
+
+    raw, shared = (flexible(values, normal_scores(values, variables.observed)[0]) for values in (x, common))
+    slopes = [torch.ones_like(own)[:, None], 2 * own[:, None], hinges.curve_derivatives(own, bandwidth / 2)]
+    own_slopes = torch.cat(slopes, dim=1) * ~variables.tied[:, None, None]
+    return MainEffects(flexible(own, own.clamp(-BOUND, BOUND)), own_slopes, raw, shared[:, 1:])

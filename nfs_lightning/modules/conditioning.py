@@ -51,6 +51,11 @@ class Conditioning:
     def basis32(self) -> Tensor:
         return self.basis.float()
 
+    @property
+    def linear_basis(self) -> Tensor:
+        """The columns of P that span the constant and the inputs."""
+        return self.basis32[:, : 1 + len(self.inputs)]
+
     def extended(self, features: Tensor) -> Self:
         """The conditioning that also holds `features` (k, n) fixed."""
         basis = _extend(self.basis, features.T.double())
@@ -68,7 +73,7 @@ def condition(
 ) -> Conditioning:
     """Fit the response's mean or `quantile` on the design. Without a `trunk`, only centre the response."""
     n = len(design.response)
-    units, inputs = design.shuffled_units(seed), _network_inputs(design)
+    units, inputs = design.shuffled_units(seed), _network_inputs(design) if trunk else design.inputs
     standardised = standardise(design.response[None])[0][0]
     y_scale = float(standardised @ (design.response - design.response.mean())) / n
     basis = orthonormal_basis(torch.cat([torch.ones_like(standardised)[None], design.inputs[: trunk * n]]).T)
@@ -92,13 +97,9 @@ def condition(
     if trunk and len(inputs):
         size = sign * (float(left.std()) if quantile is None else spread)
         network = Trunk(inputs, left / size, units, loss, seed)
-        network.fit(_trunk_steps(n) if steps == "auto" else steps)
-        left = left - size * network.out_of_fold()
-        history, weights = (
-            tuple(network.history),
-            tuple(weight.detach().float().cpu() for weight in network.parameters()),
-        )
-        hidden = network(hidden=True).detach().flatten(0, 1).T
+        history = tuple(network.fit(_trunk_steps(n) if steps == "auto" else steps))
+        weights = tuple(weight.detach().float().cpu() for weight in network.networks.parameters())
+        left, hidden = left - size * network.out_of_fold(), network.hidden_units()
         room = (design.n_units if design.clusters is None else n) // 10
         basis = _extend(basis, hidden, min(HIDDEN_COMPONENTS, room, (n - basis.shape[1]) // 5))
 

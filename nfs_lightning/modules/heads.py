@@ -15,6 +15,8 @@ from nfs_lightning.settings.screen import NetworkSettings
 
 ALL = slice(None)
 Rows = Tensor | slice
+VARIABLE_GAIN = 4.0
+"""A variable enters its network this much larger than a factor, whose own effect the trunk has already taken."""
 OUTPUT_LIMIT = 10.0
 """The M at which (6) truncates a deep network."""
 OFFSETS = difference_offsets(4)
@@ -73,11 +75,11 @@ class DeepHead(nn.Module):
         super().__init__()
         inputs = len(conditioning.inputs) + 1
         self.networks = BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
-        self.calls = 0
+        self.gain, self.calls = 1.0 if conditioning.raw else VARIABLE_GAIN, 0
 
     def forward(self, inputs: Tensor, x: Tensor, members: Tensor | None = None) -> Tensor:
         """The networks (B, rows) at the shared `inputs` (c, rows) and each one's own `x` (B, rows)."""
-        stacked = torch.cat([inputs.expand(len(x), -1, -1), x[:, None]], dim=1)
+        stacked = torch.cat([inputs.expand(len(x), -1, -1), self.gain * x[:, None]], dim=1)
         return self.networks(stacked, members).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
 
     def values(self, variables: Variables, members: Tensor | None, rows: Rows = ALL) -> Tensor:
@@ -88,7 +90,7 @@ class DeepHead(nn.Module):
         inputs, x = variables.conditioning.inputs[:, rows], variables.scores[:, rows]
         offsets = bandwidth * OFFSETS.to(x)
         if isinstance(rows, Tensor):
-            self.calls += self.training
+            self.calls += torch.is_grad_enabled()
             offsets = offsets[(torch.arange(len(rows), device=x.device) + self.calls) % len(offsets)][None]
         differences = [(self(inputs, x + a, members) - self(inputs, x - a, members)) / (2 * a) for a in offsets]
         return torch.stack(differences).mean(0)

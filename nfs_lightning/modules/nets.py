@@ -1,5 +1,6 @@
 """RegressionNet and ScoreNet: the paper's two networks, for many variables at once."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import pytorch_lightning as pl
@@ -12,13 +13,13 @@ from nfs_lightning.data.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.modules.conditioning import Conditioning, condition
 from nfs_lightning.modules.gram import moments
 from nfs_lightning.modules.heads import ALL, DeepHead, Fit, Rows, SolvedHead
-from nfs_lightning.modules.networks import BestWeights, minibatches
-from nfs_lightning.modules.training import train
+from nfs_lightning.modules.plan import TrainingPlan
 from nfs_lightning.modules.variables import Variables
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import NetworkSettings
 
-BATCH_ROWS, CHECKED_ROWS, CHECK_EVERY, LEARNING_RATE = 128, 1024, 10, 1e-2
+BATCH_ROWS, CHECKED_ROWS = 128, 1024
+LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.15
 
 
 class VariableNet(pl.LightningModule):
@@ -68,12 +69,16 @@ class VariableNet(pl.LightningModule):
         if isinstance(self.head, SolvedHead):
             self.head.weights.data = variables.gram.solve(self.moments(variables, response))
             return self
-        rows = self.conditioning.order
-        held_out = min(CHECKED_ROWS, len(rows) // 5) if self.settings.early_stopping else 0
-        checked = rows[:held_out] if held_out else rows[:CHECKED_ROWS]
-        trainee = _BlockTraining(self, variables, response, checked)
-        train(trainee, minibatches(rows[held_out:], BATCH_ROWS, self.steps), response.device)
-        return self.eval()
+        rows, stopping = self.conditioning.order, self.settings.early_stopping
+        checked = rows[: min(CHECKED_ROWS, len(rows) // 5)]
+        losses = partial(self.losses, variables, response, None)
+        decay = WEIGHT_DECAY / len(rows) ** 0.5 if stopping else 0
+        plan = TrainingPlan(
+            self.head.networks, lambda rows: losses(rows).sum(), partial(losses, checked), LEARNING_RATE, decay
+        )
+        plan.fit(rows[len(checked) :] if stopping else rows, BATCH_ROWS, self.steps, keep_best=stopping)
+        self.history = plan.history
+        return self
 
     @torch.no_grad()
     def forward(self, variables: Variables, members: Tensor | None = None) -> Fit:
@@ -154,31 +159,3 @@ def _mean(losses: Tensor, variables: Variables, rows: Rows) -> Tensor:
         return losses.mean(1)
     observed = variables.observed[:, rows]
     return (losses * observed).sum(1) / observed.sum(1).clamp(min=1)
-
-
-class _BlockTraining(pl.LightningModule):
-    """The plan for training one block's deep heads: a batch is a tensor of row numbers."""
-
-    def __init__(self, net: VariableNet, variables: Variables, response: Tensor, checked: Tensor) -> None:
-        super().__init__()
-        self.net, self.variables, self.response, self.checked = net.train(), variables, response, checked
-        self.best, net.history = BestWeights(net.head), []
-
-    def training_step(self, rows: Tensor, step: int) -> Tensor:
-        if step % CHECK_EVERY == 0:
-            self.check(step)
-        return self.net.losses(self.variables, self.response, None, rows).sum()
-
-    @torch.no_grad()
-    def check(self, step: int) -> None:
-        losses = self.net.eval().losses(self.variables, self.response, None, self.checked)
-        self.net.train().history.append((step, float(losses.mean())))
-        self.best.update(losses)
-
-    def on_train_end(self) -> None:
-        self.check(self.global_step)
-        if self.net.settings.early_stopping:
-            self.best.restore()
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.net.configure_optimizers()

@@ -37,32 +37,3 @@ class BatchedMLP(nn.Module):
             inputs = torch.baddbmm(bias, weight, inputs).relu_()
         weight, bias = layers[-1]
         return inputs if hidden else torch.baddbmm(bias, weight, inputs)[:, 0]
-
-
-class BestWeights:
-    """Early stopping for each network of a batch by itself: remembers the weights with the least held-out loss."""
-
-    def __init__(self, networks: nn.Module) -> None:
-        self.networks = networks
-        self.weights = [parameter.detach().clone() for parameter in networks.parameters()]
-        self.losses = torch.full_like(self.weights[0][:, 0, 0], torch.inf)
-
-    @torch.no_grad()
-    def update(self, losses: Tensor) -> None:
-        """Take note of each network's held-out loss (count,), or of one loss for them all."""
-        better = losses < self.losses
-        self.losses = torch.where(better, losses, self.losses)
-        for best, parameter in zip(self.weights, self.networks.parameters(), strict=True):
-            best.copy_(torch.where(better[:, None, None], parameter, best))
-
-    @torch.no_grad()
-    def restore(self) -> None:
-        for best, parameter in zip(self.weights, self.networks.parameters(), strict=True):
-            parameter.copy_(best)
-
-
-def minibatches(rows: Tensor, size: int, steps: int) -> list[Tensor]:
-    """`steps` batches that go round and round the already shuffled `rows`."""
-    size = min(size, len(rows))
-    places = torch.arange(steps * size, device=rows.device) % len(rows)
-    return list(rows[places].view(steps, size))

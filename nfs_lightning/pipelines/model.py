@@ -38,7 +38,7 @@ class ScreenModel:
     sketches: Tensor
     scree: Tensor
     notes: tuple[str, ...]
-    signals: pd.DataFrame = field(default_factory=pd.DataFrame)
+    signals: dict[Hashable, Tensor] = field(default_factory=dict)
     """The values of the independent signals on the tested rows, for a stepwise screen."""
 
     @property
@@ -92,7 +92,7 @@ class ScreenModel:
             "sketches": self.sketches,
             "scree": self.scree,
             "notes": self.notes,
-            "signals": frame_state(self.signals),
+            "signals": dict(zip(plain_labels(self.signals), self.signals.values(), strict=True)),
         }
 
     @classmethod
@@ -110,7 +110,6 @@ class ScreenModel:
             "rows": state["rows"].numpy(),
             "known": restore_frame(state["known"]),
             "names": pd.Index(state["names"], tupleize_cols=False),
-            "signals": restore_frame(state["signals"]),
         }
         return cls(**{name: value for name, value in state.items() if name != "design"} | restored)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.data import blocks
-from nfs_lightning.data.blocks import read_block, split
+from nfs_lightning.data.blocks import Block, read_block, split, standardise
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.design import Design
 from nfs_lightning.inference.autoregression import fit_autoregression
@@ -61,7 +61,11 @@ class Reference:
     @property
     def block_size(self) -> int:
         size = self.settings.block_size
-        return blocks.block_size(len(self.design.response), self.device) if size == "auto" else size
+        return (
+            blocks.block_size(len(self.design.response), self.device, self.settings.head == "deep")
+            if size == "auto"
+            else size
+        )
 
     @cached_property
     def autoregression(self) -> tuple[float, ...]:
@@ -86,6 +90,10 @@ class Reference:
 
     def variables(self, columns: Columns, positions: np.ndarray) -> Variables:
         return Variables(read_block(columns, positions, self.device), self.conditioning)
+
+    def variables_of(self, values: Tensor) -> Variables:
+        """As `variables`, for raw `values` (B, n) with NaN in gaps."""
+        return Variables(Block(np.arange(len(values)), *standardise(values.to(self.device))), self.conditioning)
 
     def without(self, names: Sequence[Hashable]) -> Self:
         """The reference for testing `names`: this one, unless it conditions on them, as it does with few variables."""
@@ -121,7 +129,7 @@ class Reference:
     ) -> Iterator[tuple[Self, np.ndarray, list[Probe]]]:
         """Runs of subjects that share a reference and fit in a block: the reference, their places and their probes."""
         runs = [(self, np.arange(len(subjects)))]
-        if any(owner is not None for owner in self.design.owners):
+        if self.design.holds_candidates:
             by_members = groupby(range(len(subjects)), lambda place: tuple(columns.names[subjects[place]]))
             runs = [(self.without(names), np.array(list(places))) for names, places in by_members]
         for reference, run in runs:

@@ -33,15 +33,21 @@ def run_retest(earlier: Screening, columns: Columns, job: Job, notes: tuple[str,
     if named:
         known = [*model.known, *(str(name).rpartition("=")[0] for name in model.known)]
         columns = columns.take_columns(np.flatnonzero(~columns.names.isin(known)))
-    else:  # positions are no names: the third new column is not the third old one
-        owners = tuple(None if owner is None else ("earlier", owner) for owner in model.design.owners)
-        design = replace(model.design, owners=owners)
-        model = replace(model, references=[replace(each, design=design) for each in model.references])
+    else:
+        model = _with_earlier_names(model)
     require(columns.shape[1], "The new data hold only the response and covariates: there is nothing to test.")
     result = run_tests(model, columns.take_rows(model.rows), job, earlier.run_id)
     if lacking:
         notes += (f"The new data lack {lacking} of the checkpoint's rows, which count as gaps.",)
     return replace(result, remarks=(*notes, *result.remarks))
+
+
+def _with_earlier_names(model: ScreenModel) -> ScreenModel:
+    """Positions are no names: the third new column is not the third old one, so the old ones are told apart."""
+    owners = tuple(None if owner is None else f"earlier {owner}" for owner in model.design.owners)
+    references = [replace(each, design=replace(model.design, owners=owners)) for each in model.references]
+    signals = {f"earlier {name}": values for name, values in model.signals.items()}
+    return replace(model, references=references, signals=signals)
 
 
 def _check_known_columns(model: ScreenModel, columns: Columns) -> None:

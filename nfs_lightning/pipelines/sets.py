@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from nfs_lightning.data.blocks import Block, split, standardise
+from nfs_lightning.data.blocks import split
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.design import level_indicators
 from nfs_lightning.errors import InputError
@@ -15,7 +15,6 @@ from nfs_lightning.inference.groups import group_directions, group_probe
 from nfs_lightning.inference.higher_order import pair_probe
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.inference.probes import Probe
-from nfs_lightning.modules.variables import Variables
 from nfs_lightning.pipelines.reference import Prepare, Reference, Subjects, calibrate, sorted_pools
 from nfs_lightning.pipelines.single import null_draws
 from nfs_lightning.settings.declaration import did_you_mean, require
@@ -110,19 +109,11 @@ def _trends(reference: Reference, columns: Columns, members: np.ndarray) -> Tens
     """The trend feature (·, n) of each numeric member and of each level of a text member."""
     text = is_categorical(columns.take_columns(members))
     blocks = [reference.variables(columns, positions) for positions in split(members[~text], reference.block_size)]
-    blocks += [level_variables(reference, columns, position) for position in members[text]]
+    blocks += [reference.variables_of(level_indicators(columns, position)) for position in members[text]]
     return torch.cat([variables.curves[:, 0] * (variables.status_codes == 0)[:, None] for variables in blocks])
 
 
-def level_variables(reference: Reference, columns: Columns, position: int) -> Variables:
-    """One variable, or the indicators of its levels if it is text."""
-    values = torch.tensor(level_indicators(columns, position).T, device=reference.device)
-    return Variables(Block(np.full(len(values), position), *standardise(values)), reference.conditioning)
-
-
 def _pair_probes(reference: Reference, columns: Columns, pairs: Subjects) -> list[Probe]:
-    places = np.asarray(pairs).T
-    values = torch.stack([torch.tensor(columns.read(side).T, device=reference.device) for side in places])
-    values = values.masked_fill(values.isnan().any(0), torch.nan)
-    first, second = (Variables(Block(places[k], *standardise(values[k])), reference.conditioning) for k in (0, 1))
+    values = torch.stack([torch.tensor(columns.read(side).T) for side in np.asarray(pairs).T])
+    first, second = map(reference.variables_of, values.masked_fill(values.isnan().any(0), torch.nan))
     return [pair_probe(first, second, reference.noise, reference.bandwidth)]

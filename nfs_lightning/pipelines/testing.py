@@ -1,7 +1,7 @@
 """Testing columns against a fitted model: the part that a screen and a retest share."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -10,7 +10,6 @@ import torch
 
 from nfs_lightning.data.blocks import split
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.design import level_indicators
 from nfs_lightning.pipelines import curves, sets
 from nfs_lightning.pipelines.checkpoint import State
 from nfs_lightning.pipelines.journal import Journal
@@ -87,13 +86,12 @@ def _follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: J
         table.loc[text, "p_value"] = sets.categorical_p_values(model.references, columns, np.flatnonzero(text))
         table.loc[text, "shape"] = "levels"
     table = with_q_values(table, settings)
-    numbered = best_first(table.assign(place=np.arange(len(table))))
-    leading = numbered[(numbered["status"] == "ok") & (numbered["shape"] != "levels")]
     if settings.stepwise:
-        found, notes = independent_signals(model, columns, table)
-        table = pd.concat([table, found], axis=1)
-        model = replace(model, signals=_with_signals(model.signals, columns, np.flatnonzero(found["independent"])))
-        leading = leading.iloc[np.argsort(~found["independent"].to_numpy()[leading["place"]], kind="stable")]
+        table, model, notes = independent_signals(model, columns, table)
+    leading = best_first(table.assign(place=np.arange(len(table))))
+    leading = leading[(leading["status"] == "ok") & (leading["shape"] != "levels")]
+    if settings.stepwise:
+        leading = leading.sort_values("independent", ascending=False, kind="stable")
 
     groups, pairs = job.locate_sets(columns)
     top_pairs = list(combinations(leading["place"][leading["selected"]].iloc[: settings.top_pairs], 2))
@@ -108,16 +106,6 @@ def _follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: J
     return Screening(
         table, model, _curves(model, columns, leading), _history(model), group_table, pair_table, tuple(notes), run_id
     )
-
-
-def _with_signals(earlier: pd.DataFrame, columns: Columns, positions: np.ndarray) -> pd.DataFrame:
-    """The values of the `earlier` signals and the new ones, with a text variable as the indicators of its levels."""
-    signals = dict(earlier.drop(columns=columns.names, errors="ignore").items())
-    for position in positions:
-        name, values = columns.names[position], level_indicators(columns, position).T
-        labels = [name] if len(values) == 1 else [f"{name}={level}" for level in columns.levels[name]]
-        signals |= dict(zip(labels, values, strict=True))
-    return pd.DataFrame(signals)
 
 
 def _curves(model: ScreenModel, columns: Columns, leading: pd.DataFrame) -> pd.DataFrame:
