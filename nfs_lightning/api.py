@@ -163,7 +163,7 @@ def _run(
         several = len(results) > 1
         if logger is not None and team.leads:
             for result in results:
-                log_result(logger, result, prefix=f"{result.target}/" if several else "")
+                log_result(logger, result, prefix=f"{result.target!s:.80}/" if several else "")
         return {result.target: result for result in results} if several else results[0]
 
     return launch(job, where)

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from difflib import get_close_matches
@@ -78,7 +79,7 @@ def parse(arguments: Sequence[str]) -> Request:
         if values.config:
             values = parser.parse_args(rest, namespace=parser.parse_path(values.config))
     except (argparse.ArgumentError, TypeError) as error:
-        raise InputError(_with_near_flag(str(error), list(parser.get_defaults().keys()))) from error
+        raise InputError(_plainer(str(error), list(parser.get_defaults().keys()))) from error
     for name in command.files:
         require(values.get(name), f"Name the {name} file: {parser.usage}")
     files = {name: str(values.pop(name)) for name in command.files}
@@ -120,22 +121,26 @@ def _form(declared: Field[Any]) -> dict[str, Any]:
         return {"type": lambda value: None if value is None else str(value)}
     for kind in kinds:
         if get_origin(kind) is tuple:
-            return {"type": _comma_separated(get_args(kind)[0]), "metavar": "A,B"}
+            return {"type": _list_reader(get_args(kind)[0]), "metavar": "A,B"}
     return {"type": declared.type}
 
 
-def _comma_separated(element: type) -> Callable[[Any], tuple[Any, ...]]:
+def _list_reader(element: type) -> Callable[[Any], tuple[Any, ...]]:
     """A reader of `a,b` or of a YAML list. A name with a comma goes in double quotes."""
 
-    def listed(value: Any) -> tuple[Any, ...]:
+    def comma_separated(value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
             value = filter(None, map(str.strip, next(csv.reader([value], skipinitialspace=True))))
         return tuple(map(element, [value] if isinstance(value, int | float) else value or ()))
 
-    return listed
+    return comma_separated
 
 
-def _with_near_flag(message: str, names: list[str]) -> str:
+def _plainer(message: str, names: list[str]) -> str:
+    """The parser's message without its jargon, and with the near name of an unknown flag."""
+    message = re.sub(r'Parser key "(\w+)":|\s*Source: command line.*', r"\1", message).replace(
+        "Expected type:", "takes"
+    )
     unknown = message.partition("unrecognized arguments: --")[2].split("=")[0].split()[:1]
     near = unknown and get_close_matches(unknown[0], [name.replace("_", "-") for name in names], n=1)
     return message + (f". Did you mean --{near[0]}?" if near else "")

@@ -1,6 +1,7 @@
 """Writing a run's files, logging it to Weights & Biases, and printing its summary."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,12 +56,11 @@ def publish(request: Request, plan: Plan, results: Sequence[Result], folder: Run
                 log_result(logger, result, pictures)
     folder.close()
 
-    print(*results, sep="\n\n", end="\n\n")
+    summary = [*map(repr, results)]
     if plan.truth:
-        print(_against_truth(results[0].selected, plan.truth), end="\n\n")
-        print(f"The data: {folder.path / DEMO_FILE}")
-    for place in folder.places:
-        print(f"The report: {place / 'report.html'}")
+        summary += [_against_truth(results[0].selected, plan.truth), f"The data: {folder.path / DEMO_FILE}"]
+    summary.append("\n".join(f"The report: {place / 'report.html'}" for place in folder.places))
+    sys.stdout.write("\n\n".join(summary) + "\n")
 
 
 def _write(path: Path, content: bytes) -> None:

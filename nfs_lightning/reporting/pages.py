@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nfs_lightning.data.phrases import counted
 
+NAMES = ("variable", "group", "best_member", "first", "second", "accounted_by")
 TECHNICAL = ("n", "status", "p_fixed", "p_sup", "p_square", "stat_fixed", "stat_sup", "stat_square")
 """Columns that go last, where a narrow window may hide them."""
 
@@ -36,7 +37,7 @@ def _columns(table: pd.DataFrame) -> list[dict[str, Any]]:
     columns = []
     for name in sorted(table, key=TECHNICAL.__contains__):
         column = table[name]
-        if column.dtype.kind in "iuf" and name not in ("variable", "group"):
+        if column.dtype.kind in "iuf" and name not in NAMES:
             cells = map("{:.3g}".format if column.dtype.kind == "f" else str, column.tolist())
             columns.append({"name": name, "numbers": ",".join(cells)})
         else:

@@ -93,7 +93,8 @@ class ScreenResult(Presentation, Screening):
         """The main columns of the best few variables; independent signals first, if they were sought."""
         ranked = screen_plots.signals_first(self.table.dropna(subset="p_value"))
         columns = ["p_value", "q_value", "selected", "independent", "effect", "effect_se", "shape", "quantile"]
-        return ranked.filter(columns).head(min(max(ranked["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)).reset_index()
+        shown = min(max(ranked["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)
+        return _named(ranked.filter(columns).head(shown))
 
     @property
     def losses(self) -> pd.DataFrame:
@@ -146,7 +147,7 @@ class SelectResult(Presentation, Selection):
     @property
     def top(self) -> pd.DataFrame:
         """The selected variables' rows."""
-        return self.ranked.head(len(self.selected)).filter(regex="^coef|rank|frequency").reset_index()
+        return _named(self.ranked.head(len(self.selected)).filter(regex="^coef|rank|frequency"))
 
     @property
     def losses(self) -> pd.DataFrame:
@@ -169,6 +170,11 @@ class SelectResult(Presentation, Selection):
 
 
 Result = ScreenResult | SelectResult
+
+
+def _named(rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` led by their names as text, so that a wavelength such as 1000.5 is not rounded."""
+    return rows.set_axis(pd.Index(map(str, rows.index), name="variable")).reset_index()
 
 
 def _with_content(**plots: tuple[Callable[[], "Figure"], int]) -> dict[str, Callable[[], "Figure"]]:
