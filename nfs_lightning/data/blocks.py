@@ -13,8 +13,8 @@ from nfs_lightning.data.columns import Columns
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-CACHED_CELLS = 2**17
-"""Rows × variables in a block whose features still fit in a CPU's cache."""
+CACHED_CELLS = 100_000
+"""Rows × variables in a block whose features still fit in a CPU's cache, for each core."""
 BYTES_PER_CELL = 2048
 """An upper bound on the working memory for one row of one variable."""
 
@@ -53,7 +53,7 @@ def block_size(n_rows: int, device: torch.device, deep: bool = False) -> int:
         return int(np.clip(memory // (2 * BYTES_PER_CELL * n_rows), 1, 32768))
     if deep:
         return int(np.clip(32 * CACHED_CELLS // n_rows, 4, 128 * torch.get_num_threads()))
-    return int(np.clip(CACHED_CELLS // n_rows, 4, 1024))
+    return int(np.clip(CACHED_CELLS * min(torch.get_num_threads(), 8) // n_rows, 4, 2048))
 
 
 def on_device(record: Any, device: torch.device) -> Any:

@@ -29,7 +29,7 @@ class Panel:
     def blocks(self) -> Iterator[Block]:
         """This process's blocks."""
         n, d = self.columns.shape
-        size = max(32, 2 * block_size(n, self.share.device))
+        size = max(32, block_size(n, self.share.device))
         return self.share.work(self.read, split(np.arange(d), size))
 
     def read(self, positions: np.ndarray) -> Block:

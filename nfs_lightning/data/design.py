@@ -31,7 +31,7 @@ class Design:
 
     @cached_property
     def units(self) -> Tensor:
-        """Each row's independent unit (itself or its cluster), numbered by content so that row order does not matter."""
+        """Each row's independent unit (itself or its cluster), numbered by content, not by row order."""
         keys = torch.cat([self.response[None], self.inputs[self.by_relevance][:3].float().double().flip(0)])
         ranks = np.argsort(np.lexsort(keys.cpu().numpy()))
         if self.clusters is not None:
@@ -63,7 +63,7 @@ class Design:
     def without(self, candidates: Collection[Hashable]) -> Self:
         """The design less the inputs that come from `candidates`."""
         kept = [place for place, owner in enumerate(self.owners) if owner not in candidates]
-        names, owners = (tuple(labels[place] for place in kept) for labels in (self.names, self.owners))
+        names, owners = tuple(self.names[place] for place in kept), tuple(self.owners[place] for place in kept)
         return replace(self, inputs=self.inputs[kept], names=names, owners=owners)
 
     def with_candidates(self, columns: Columns) -> Self:

@@ -29,19 +29,24 @@ class Noise:
         """L e."""
         return innovations
 
-    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
-        """Independent terms (B, k, units) of the scores ψR, for features (B, k, n) and innovations (B, n)."""
-        return features * innovations[:, None]
+    def carriers(self, features: Tensor) -> Tensor:
+        """Lᵀψ (…, n): the weights with which the scores ψR take up the innovations."""
+        return features
 
-    def covariance(self, features: Tensor, response: Tensor) -> Tensor:
+    def terms(self, carriers: Tensor, innovations: Tensor) -> Tensor:
+        """Independent terms (B, k, units) of the scores, for carriers (B, k, n) and innovations (B, n)."""
+        return carriers * innovations[:, None]
+
+    def covariance(self, carriers: Tensor, response: Tensor) -> Tensor:
         """The sandwich estimate V (B, k, k) of the scores' covariance, for a response (n,) or (B, n)."""
-        innovations = self.innovations(response).expand(len(features), -1)
-        terms = (self.terms(features[part], innovations[part]) for part in cached_parts(features))
+        innovations = self.innovations(response).expand(len(carriers), -1)
+        terms = (self.terms(carriers[part], innovations[part]) for part in cached_parts(carriers))
         return torch.cat([part @ part.mT for part in terms])
 
     def variance(self, feature: Tensor, response: Tensor) -> Tensor:
         """The variance (B,) of the score of one feature (B, n)."""
-        return self.terms(feature[:, None], self.innovations(response).expand_as(feature))[:, 0].square().sum(1)
+        terms = self.terms(self.carriers(feature[:, None]), self.innovations(response).expand_as(feature))
+        return terms.square().sum((1, 2))
 
     def null_responses(self, response: Tensor, draws: Tensor, seed: int) -> Tensor:
         """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with random signs."""
@@ -55,9 +60,9 @@ class ClusteredNoise(Noise):
 
     has_plain_variance = False
 
-    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
-        totals = features.new_zeros(*features.shape[:2], int(self.units.max()) + 1)
-        return totals.index_add_(2, self.units, super().terms(features, innovations))
+    def terms(self, carriers: Tensor, innovations: Tensor) -> Tensor:
+        totals = carriers.new_zeros(*carriers.shape[:2], int(self.units.max()) + 1)
+        return totals.index_add_(2, self.units, super().terms(carriers, innovations))
 
 
 class SerialNoise(Noise):
@@ -82,8 +87,8 @@ class SerialNoise(Noise):
     def colour(self, innovations: Tensor) -> Tensor:
         return self._filter(innovations, self.transfer)
 
-    def terms(self, features: Tensor, innovations: Tensor) -> Tensor:
-        return super().terms(self._filter(features, self.transfer.conj()), innovations)
+    def carriers(self, features: Tensor) -> Tensor:
+        return torch.cat([self._filter(features[part], self.transfer.conj()) for part in cached_parts(features)])
 
     def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
         return torch.fft.irfft(torch.fft.rfft(series, self.length) * transfer, self.length)[..., : series.shape[-1]]

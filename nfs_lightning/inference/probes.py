@@ -86,8 +86,12 @@ class DerivativeProbe:
         return {name: self.variables.where_tested(values.double()) for name, values in measures.items()}
 
     def _effect(self, fit: Fit, response: Tensor) -> Measures:
-        """αᵀR / αᵀu: the mean derivative of the response over that of the own part, which undoes the normal scores."""
-        variables, alpha = self.variables, self.score_fit.values
+        """αᵀR / αᵀu: the mean derivative of the response over that of the own part, which undoes the normal scores.
+
+        A variable of a few levels has no derivative, so it gets its linear slope: α = u.
+        """
+        variables = self.variables
+        alpha = torch.where(variables.tied[:, None], variables.own, self.score_fit.values)
         reach = torch.linalg.vecdot(alpha, variables.own)
         effect = torch.linalg.vecdot(alpha, response) / reach
         errors = response - self.tester.targeted(fit, self.score_fit, response).values

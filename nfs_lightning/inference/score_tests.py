@@ -58,7 +58,7 @@ class ScoreTest:
         is safe from both. `more_terms` (B, k, ·) are further independent sources of variance in s.
         """
         scores = moments(self.features, response)
-        covariance = self.noise.covariance(self.features, response)
+        covariance = self.noise.covariance(self._carriers, response)
         if more_terms is not None:
             covariance += more_terms @ more_terms.mT
         factor, _ = ridged_cholesky(covariance, response.shape[-1])
@@ -73,6 +73,10 @@ class ScoreTest:
         """−log of the components' weighted harmonic mean p-value (B,), to be calibrated. NaN with nothing to test."""
         weights = log_p_values.new_tensor([component.weight for component in self.components]) * (log_p_values < 0)
         return ((weights / weights.sum(1, keepdim=True)).log() - log_p_values).logsumexp(1)
+
+    @cached_property
+    def _carriers(self) -> Tensor:
+        return self.noise.carriers(self.features)
 
     @cached_property
     def _membership(self) -> Tensor:

@@ -72,7 +72,7 @@ class ScreeningTester:
         grid = fit.slopes.new_tensor([self.fixed_tilt, *self.tilts, *(-tilt for tilt in self.tilts)])
         tilts = grid if tilt_scale is None else grid * tilt_scale[..., None]
         truncated = self.truncation * torch.tanh(fit.slopes / self.truncation) * inside
-        sums = (tilts[..., None] * truncated[..., None, :]).exp_().sub_(1).sum(-1)  # n times (17)
+        sums = torch.stack([(tilt[..., None] * truncated).exp_().sub_(1).sum(-1) for tilt in tilts.unbind(-1)], -1)
         studentised = sums / tilts / variance.sqrt().clamp(min=1e-20)[..., None]
         weights = torch.softmax(-grid[1:].square(), 0)
         ranged = studentised[..., 1:]

@@ -1,7 +1,7 @@
 """What every variable is tested against: the response's residual and the space of functions of the factors."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Literal, Self
 
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torchmetrics.functional import r2_score
 
-from nfs_lightning.data.blocks import orthonormal_basis, skewed_right, standardise
+from nfs_lightning.data.blocks import orthonormal_basis, standardise
 from nfs_lightning.data.design import Design
-from nfs_lightning.modules.check_loss import check_score, kernel_density, smoothed_check_loss
+from nfs_lightning.modules.targets import MeanTarget, QuantileTarget
 from nfs_lightning.modules.trunk import Trunk
 from nfs_lightning.settings.declaration import require
 
@@ -72,54 +72,29 @@ def condition(
     seed: int = 0,
 ) -> Conditioning:
     """Fit the response's mean or `quantile` on the design. Without a `trunk`, only centre the response."""
-    n = len(design.response)
-    units, inputs = design.shuffled_units(seed), _network_inputs(design) if trunk else design.inputs
-    standardised = standardise(design.response[None])[0][0]
-    y_scale = float(standardised @ (design.response - design.response.mean())) / n
-    basis = orthonormal_basis(torch.cat([torch.ones_like(standardised)[None], design.inputs[: trunk * n]]).T)
+    n, units = len(design.response), design.shuffled_units(seed)
+    inputs = _network_inputs(design) if trunk else design.inputs
+    y = standardise(design.response[None])[0][0]
+    basis = orthonormal_basis(torch.cat([torch.ones_like(y)[None], design.inputs if trunk else inputs[:0]]).T)
+    target = MeanTarget() if quantile is None else QuantileTarget(quantile, n)
+    left, spread = target.linear_residual(y, basis)
+    require(left.std() > 1e-7, "The response is an exact linear function of what is held fixed: no noise is left.")
 
-    if quantile is None:
-        left, spread = standardised - basis @ (basis.T @ standardised), 1.0
-        sign, loss = float(skewed_right(left)), torch.square
-    else:
-        require(
-            n * min(quantile, 1 - quantile) >= 10, f"{n} rows are too few for quantile {quantile}: it needs 10 beyond."
-        )
-        bandwidth = (quantile * (1 - quantile)) ** 0.5 * (torch.tensor(n).log().item() / n) ** 0.25
-        left, spread = _linear_quantile_residual(standardised, basis, quantile, bandwidth)
-        sign, loss = 1.0, partial(smoothed_check_loss, quantile=quantile, bandwidth=bandwidth)  # type: ignore[assignment]
-    require(
-        left.std() > 1e-7 * spread,
-        "The response is an exact linear function of what is conditioned on: there is no noise to test against.",
-    )
-
-    history, weights = (), ()
+    history: tuple[tuple[int, float, float], ...] = ()
+    weights: tuple[Tensor, ...] = ()
     if trunk and len(inputs):
-        size = sign * (float(left.std()) if quantile is None else spread)
-        network = Trunk(inputs, left / size, units, loss, seed)
+        network = Trunk(inputs, left / spread, units, target.loss, seed)
         history = tuple(network.fit(_trunk_steps(n) if steps == "auto" else steps))
         weights = tuple(weight.detach().float().cpu() for weight in network.networks.parameters())
-        left, hidden = left - size * network.out_of_fold(), network.hidden_units()
-        room = (design.n_units if design.clusters is None else n) // 10
-        basis = _extend(basis, hidden, min(HIDDEN_COMPONENTS, room, (n - basis.shape[1]) // 5))
+        left = left - spread * network.out_of_fold()
+        room = min(HIDDEN_COMPONENTS, n // 10, (n - basis.shape[1]) // 5)
+        basis = _extend(basis, network.hidden_units(), room)
 
-    fit_r2 = float(r2_score(standardised - left, standardised))
-    if quantile is not None:
-        y_scale *= spread / float(kernel_density(left / spread, bandwidth).mean())
-        left = check_score(left / spread, quantile, bandwidth)
-    residual, scale = _unit_residual(left, basis)
-    order = units.argsort(stable=True)
+    residual, scale = _unit_residual(spread * target.working_residual(left / spread), basis)
+    scale *= float(y @ (design.response - design.response.mean())) / n
+    order, fit_r2 = units.argsort(stable=True), float(r2_score(y - left, y))
     return Conditioning(
-        basis,
-        residual,
-        y_scale * scale,
-        inputs.float(),
-        *_modifiers(design),
-        order,
-        fit_r2,
-        not trunk,
-        history,
-        weights,
+        basis, residual, scale, inputs.float(), *_modifiers(design), order, fit_r2, not trunk, history, weights
     )
 
 
@@ -151,21 +126,6 @@ def _modifiers(design: Design) -> tuple[Tensor, tuple[str, ...], int]:
 def _tamed(rows: Tensor, limit: float) -> Tensor:
     """Standardised `rows` with their tails drawn in softly: a few extreme rows should not carry an interaction."""
     return standardise(torch.tanh(standardise(rows)[0] / limit))[0]
-
-
-def _linear_quantile_residual(y: Tensor, basis: Tensor, quantile: float, bandwidth: float) -> tuple[Tensor, float]:
-    """The residual of a smoothed quantile regression on `basis`, by reweighted least squares, and its robust spread."""
-    residual = y - y.median()
-    for _ in range(40):
-        deviation = (residual - residual.median()).abs()
-        spread = max(
-            float(deviation.median()) / 0.6745, float(deviation.quantile(0.9)) / 20, 1e-3 * float(y.std()) / len(y)
-        )
-        scaled = residual / spread
-        weights = 0.5 / scaled.abs().clamp(min=1.25 * bandwidth)  # a quadratic that lies above the loss
-        step = torch.linalg.solve((basis.T * weights) @ basis, basis.T @ check_score(scaled, quantile, bandwidth))
-        residual = residual - spread * basis @ step
-    return residual, spread
 
 
 def _extend(basis: Tensor, columns: Tensor, most: int | None = None) -> Tensor:

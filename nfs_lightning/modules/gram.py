@@ -13,6 +13,8 @@ CACHED_VALUES = 2**17
 class Gram(NamedTuple):
     """The Gram matrices ψψᵀ of features (B, k, n) of order one, ready for solving."""
 
+    products: Tensor
+    """ψψᵀ (B, k, k)."""
     whitening: Tensor
     """L⁻¹ (B, k, k) for LLᵀ = ψψᵀ, with a zero row for each feature that is not kept."""
     kept: Tensor
@@ -28,7 +30,7 @@ class Gram(NamedTuple):
         identity = torch.eye(factor.shape[1], device=factor.device, dtype=factor.dtype)
         whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False)
         kept = moments(whitening.square(), ridge) < 0.25  # the ridge's share of the whitened feature
-        return cls(torch.where(kept[..., None], whitening, 0), kept.to(products))
+        return cls(products, torch.where(kept[..., None], whitening, 0), kept.to(products))
 
     def solve(self, right: Tensor) -> Tensor:
         """`right` · (ψψᵀ)⁻¹, for `right` (B, k) or (B, ·, k)."""

@@ -10,7 +10,7 @@ from nfs_lightning.modules.conditioning import Conditioning
 from nfs_lightning.modules.gram import combine, moments
 from nfs_lightning.modules.networks import BatchedMLP
 from nfs_lightning.modules.smoothing import difference_offsets
-from nfs_lightning.modules.variables import Layout, Variables
+from nfs_lightning.modules.variables import SHRINKAGE, Layout, Variables
 from nfs_lightning.settings.screen import NetworkSettings
 
 ALL = slice(None)
@@ -30,9 +30,10 @@ class Fit(NamedTuple):
 
 
 class SolvedHead(nn.Module):
-    """An output layer per variable, on the shared features ψ. Both losses are quadratic in it.
+    """An output layer per variable, on the shared features ψ. Both losses, with the penalty, are quadratic in it.
 
-    `members` picks the heads that belong to `variables`, when the module holds more than theirs.
+    The penalty shrinks every weight but the trend's. Without it, a direction that the data hardly span would swamp the
+    derivative. `members` picks the heads that belong to `variables`, when the module holds more than theirs.
     """
 
     def __init__(self, count: int, conditioning: Conditioning) -> None:
@@ -49,6 +50,13 @@ class SolvedHead(nn.Module):
         total = total.addcmul(curves[:, 0], weights[:, layout.modified_trend] @ modifiers)
         return total.addcmul(curves[:, 1], weights[:, layout.modified_bend] @ modifiers[: layout.n_bent])
 
+    def penalty(self, variables: Variables, members: Tensor | None) -> Tensor:
+        return (variables.ridge * self._weights(members).square()).sum(1) / variables.count.clamp(min=1)
+
+    def solve(self, variables: Variables, right: Tensor) -> None:
+        """Set the weights that solve the normal equations with the right-hand side `right` (B, k)."""
+        self.weights.data = moments(variables.ridged_inverse, right)
+
     def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
         """How much noise a fitted head's squared derivative carries (B,), relative to a complete normal variable's."""
         layout, modifiers = Layout.of(variables.conditioning), variables.conditioning.modifiers
@@ -56,13 +64,13 @@ class SolvedHead(nn.Module):
         modifiers = torch.cat([modifiers.new_ones(1, modifiers.shape[1]), modifiers])
         modifier_products = (modifiers @ modifiers.T / modifiers.shape[1])[modifier][:, modifier]
         slopes = variables.curve_slopes(bandwidth) * variables.interior(bandwidth)[:, None]
-        products = (slopes @ slopes.mT)[:, curve][:, :, curve] * modifier_products
-        whitening = variables.gram.whitening
-        energy = (whitening @ products * whitening).sum((1, 2))
-        score_norm = moments(whitening, variables.slope_sums(bandwidth)).norm(dim=1)
-        usual = hinges.mean_square_slopes(bandwidth).to(energy)[curve] @ modifier_products.diagonal()
+        slope_products = (slopes @ slopes.mT)[:, curve][:, :, curve] * modifier_products
+        covariance = variables.ridged_inverse @ variables.gram.products @ variables.ridged_inverse
+        sums = variables.slope_sums(bandwidth)
+        noise = (slope_products * covariance).sum((1, 2)) / (moments(covariance, sums) * sums).sum(1).sqrt()
+        usual = hinges.mean_square_slopes(bandwidth).to(noise)[curve] @ modifier_products.diagonal()
         n, m = variables.conditioning.basis.shape
-        return energy / score_norm / (usual / (n - m) ** 0.5)
+        return noise / usual * (1 + SHRINKAGE) ** 2 * (n - m) ** 0.5
 
     def _weights(self, members: Tensor | None) -> Tensor:
         return self.weights if members is None else self.weights[members]
@@ -94,6 +102,10 @@ class DeepHead(nn.Module):
             offsets = offsets[(torch.arange(len(rows), device=x.device) + self.calls) % len(offsets)][None]
         differences = [(self(inputs, x + a, members) - self(inputs, x - a, members)) / (2 * a) for a in offsets]
         return torch.stack(differences).mean(0)
+
+    def penalty(self, variables: Variables, members: Tensor | None) -> float:
+        """None: weight decay and early stopping do that work."""
+        return 0.0
 
     def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
         """As for a solved head, from the number of observed rows alone."""

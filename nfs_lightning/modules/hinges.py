@@ -11,7 +11,8 @@ CURVES = 5
 KNOTS = torch.cat([torch.tensor([-2 * BOUND]), torch.linspace(-2.4, 2.4, 13)])
 """The first knot lies below every value, so its hinge is a straight line."""
 GRID_STEPS = 1024
-"""Points per unit in the tables of smoothed derivatives."""
+GRID = torch.linspace(-BOUND, BOUND, int(2 * BOUND * GRID_STEPS) + 1)
+"""The layer is the same for every variable, so it is evaluated once, here, and then looked up."""
 
 
 @cache
@@ -21,7 +22,7 @@ def _mixing() -> tuple[Tensor, Tensor]:
     The first is the variable itself. The others are the smoothest that are uncorrelated with it. Roughness is
     weighed by the root of the density, which keeps them from spending their freedom on the far tails.
     """
-    grid = torch.linspace(-BOUND, BOUND, 4001, dtype=torch.float64)
+    grid = GRID.double()
     density = torch.softmax(-grid.square() / 2, 0)
     hinges = (grid - KNOTS[:, None]).relu()
     means = hinges @ density
@@ -36,25 +37,32 @@ def _mixing() -> tuple[Tensor, Tensor]:
 
 def curves(x: Tensor) -> Tensor:
     """The curves' values (B, CURVES, n) at `x` (B, n)."""
-    mixing, offsets = (part.to(x) for part in _mixing())
-    return torch.baddbmm(offsets, mixing.expand(len(x), -1, -1), (x[:, None] - KNOTS.to(x)[:, None]).relu_())
+    return _look_up(_value_table(), x)
 
 
 def curve_derivatives(x: Tensor, bandwidth: float, order: int = 1) -> Tensor:
     """The curves' first or second smoothed derivatives (B, CURVES, n) at `x` (B, n)."""
-    table = _derivative_table(bandwidth, order).to(x)
-    places = (x.clamp(-BOUND, BOUND) + BOUND).mul_(GRID_STEPS).round_().long()
-    return table.expand(len(x), -1, -1).gather(2, places[:, None].expand(-1, CURVES, -1))
+    return _look_up(_derivative_table(bandwidth, order), x)
 
 
 @cache
 def mean_square_slopes(bandwidth: float) -> Tensor:
     """Each curve's mean squared smoothed derivative (CURVES,), for a standard normal variable."""
-    sample = torch.special.ndtri((torch.arange(2000) + 0.5) / 2000)
-    return curve_derivatives(sample[None], bandwidth)[0].square().mean(1)
+    return _derivative_table(bandwidth, 1).square() @ torch.softmax(-GRID.square() / 2, 0)
+
+
+def _look_up(table: Tensor, x: Tensor) -> Tensor:
+    places = (x.clamp(-BOUND, BOUND) + BOUND).mul_(GRID_STEPS).round_().long()
+    return table.to(x).expand(len(x), -1, -1).gather(2, places[:, None].expand(-1, CURVES, -1))
+
+
+@cache
+def _value_table() -> Tensor:
+    mixing, offsets = _mixing()
+    return mixing @ (GRID - KNOTS[:, None]).relu() + offsets
 
 
 @cache
 def _derivative_table(bandwidth: float, order: int) -> Tensor:
-    past_knot = (torch.linspace(-BOUND, BOUND, int(2 * BOUND * GRID_STEPS) + 1) - KNOTS[:, None]) / bandwidth
+    past_knot = (GRID - KNOTS[:, None]) / bandwidth
     return _mixing()[0] @ (kernel_integral(past_knot) if order == 1 else kernel(past_knot) / bandwidth)

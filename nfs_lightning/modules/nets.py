@@ -43,8 +43,8 @@ class VariableNet(pl.LightningModule):
         self.history: list[tuple[int, float]] = []
         """The step and the mean held-out loss, while the latest block of deep heads trained."""
 
-    def losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        """Each variable's loss on `rows`, (B,)."""
+    def row_losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
+        """Each variable's loss on each of `rows`, (B, rows)."""
         raise NotImplementedError
 
     def moments(self, variables: Variables, response: Tensor) -> Tensor:
@@ -61,13 +61,21 @@ class VariableNet(pl.LightningModule):
         assert self.given is not None
         return self.given
 
+    def losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        """Each variable's mean loss over its observed `rows`, plus its head's penalty: (B,)."""
+        losses, penalty = self.row_losses(variables, response, members, rows), self.head.penalty(variables, members)
+        if variables.observed is None:
+            return losses.mean(1) + penalty
+        observed = variables.observed[:, rows]
+        return (losses * observed).sum(1) / observed.sum(1).clamp(min=1) + penalty
+
     def fit_block(self, variables: Variables, response: Tensor | None = None) -> Self:
         """Replace the heads with fitted ones for `variables`, on the residual or on another `response` (B, n)."""
         self.given = variables.conditioning
         response = self.conditioning.residual if response is None else response
         self._allocate(len(variables))
         if isinstance(self.head, SolvedHead):
-            self.head.weights.data = variables.gram.solve(self.moments(variables, response))
+            self.head.solve(variables, self.moments(variables, response))
             return self
         rows, stopping = self.conditioning.order, self.settings.early_stopping
         checked = rows[: min(CHECKED_ROWS, len(rows) // 5)]
@@ -129,8 +137,8 @@ class RegressionNet(VariableNet):
     def steps(self) -> int:
         return self.settings.steps
 
-    def losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        return _mean((response[..., rows] - self.head.values(variables, members, rows)).square(), variables, rows)
+    def row_losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
+        return (response[..., rows] - self.head.values(variables, members, rows)).square()
 
     def moments(self, variables: Variables, response: Tensor) -> Tensor:
         return moments(variables.features, response)
@@ -145,17 +153,9 @@ class ScoreNet(VariableNet):
     def steps(self) -> int:
         return self.settings.score_steps
 
-    def losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+    def row_losses(self, variables: Variables, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
         slopes = self.head.slopes(variables, members, self.bandwidth, rows) * variables.interior(self.bandwidth, rows)
-        return _mean(self.head.values(variables, members, rows).square() - 2 * slopes, variables, rows)
+        return self.head.values(variables, members, rows).square() - 2 * slopes
 
     def moments(self, variables: Variables, response: Tensor) -> Tensor:
         return variables.slope_sums(self.bandwidth)
-
-
-def _mean(losses: Tensor, variables: Variables, rows: Rows) -> Tensor:
-    """The mean of `losses` (B, rows) over each variable's observed rows."""
-    if variables.observed is None:
-        return losses.mean(1)
-    observed = variables.observed[:, rows]
-    return (losses * observed).sum(1) / observed.sum(1).clamp(min=1)

@@ -1,6 +1,7 @@
 """How a batch of small networks is trained: minibatches of rows, with early stopping for each network by itself."""
 
 from collections.abc import Callable
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -68,5 +69,5 @@ class TrainingPlan(pl.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights, biases = self.networks.weights, self.networks.biases
-        groups = [{"params": weights, "weight_decay": self.weight_decay}, {"params": biases}]
+        groups: list[dict[str, Any]] = [{"params": weights, "weight_decay": self.weight_decay}, {"params": biases}]
         return torch.optim.Adam(groups, self.learning_rate, fused=True)

@@ -42,7 +42,7 @@ def train(module: pl.LightningModule, batches: Iterable[Any], device: torch.devi
 
     Lightning ends with status 0 on SIGTERM and 1 on Ctrl-C; here they become status 143 and a KeyboardInterrupt.
     """
-    rank, interrupt_handler = rank_zero_only.rank, signal.getsignal(signal.SIGINT)
+    rank, interrupt_handler = vars(rank_zero_only)["rank"], signal.getsignal(signal.SIGINT)
     try:
         with quiet_lightning(), torch.inference_mode(False), torch.enable_grad():
             pl.Trainer(
@@ -60,5 +60,5 @@ def train(module: pl.LightningModule, batches: Iterable[Any], device: torch.devi
         signal.signal(signal.SIGINT, interrupt_handler)
         raise KeyboardInterrupt from None
     finally:
-        rank_zero_only.rank = rank
+        vars(rank_zero_only)["rank"] = rank
     module.to(device)

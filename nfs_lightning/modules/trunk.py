@@ -20,7 +20,9 @@ class Trunk:
     in which training does not magnify rounding into different p-values.
     """
 
-    def __init__(self, inputs: Tensor, target: Tensor, units: Tensor, loss: Callable[[Tensor], Tensor], seed: int):
+    def __init__(
+        self, inputs: Tensor, target: Tensor, units: Tensor, loss: Callable[[Tensor], Tensor], seed: int
+    ) -> None:
         self.inputs, self.target, self.loss = inputs, target, loss
         self.folds, self.shuffled = units % FOLDS, units.argsort(stable=True)
         self.networks = BatchedMLP(FOLDS, len(inputs), WIDTH, DEPTH, seed).to(inputs)

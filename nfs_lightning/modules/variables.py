@@ -17,6 +17,8 @@ from nfs_lightning.modules.smoothing import BOUND, interior
 STATUSES = ("ok", "empty", "constant", "too few rows", "explained by the conditioning set")
 EXPLAINED = 1e-5
 """An own part this small, in standard deviations of its variable, is rounding error."""
+SHRINKAGE = 0.25
+"""A solved head's penalty, relative to the sum of squares of its trend feature."""
 TIED_SHARE, GLIMPSED_ROWS = 0.25, 48
 
 
@@ -113,6 +115,19 @@ class Variables:
             torch.mul(curves[:, 1:2], modifiers[: layout.n_bent], out=some[:, layout.modified_bend])
             products.append(self.project_(some, part) @ some.mT)
         return features, Gram.from_products(torch.cat(products), n)
+
+    @cached_property
+    def ridge(self) -> Tensor:
+        """A solved head's penalty on each squared weight, (B, k)."""
+        ridge = SHRINKAGE * self.gram.products[:, 0, :1].repeat(1, self.features.shape[1])
+        ridge[:, 0] = 0
+        return ridge + 1e-4
+
+    @cached_property
+    def ridged_inverse(self) -> Tensor:
+        """(ψψᵀ + penalty)⁻¹, (B, k, k)."""
+        whitening = Gram.from_products(self.gram.products + torch.diag_embed(self.ridge), 0).whitening
+        return whitening.mT @ whitening
 
     def curve_slopes(self, bandwidth: float) -> Tensor:
         """The smoothed derivatives of the curves, (B, CURVES, n). Projection off P leaves them as they are."""

@@ -31,7 +31,7 @@ def effect_curve(reference: Reference, columns: Columns, position: int, interact
     gram = Gram.of(features)
     weights = gram.solve(moments(features, residual))
     innovations = reference.noise.innovations(residual - combine(features, weights))
-    influence = gram.solve(reference.noise.terms(features, innovations).mT)[0]
+    influence = gram.solve(reference.noise.terms(reference.noise.carriers(features), innovations).mT)[0]
 
     raw = torch.tensor(columns.read(np.array([position]))[:, 0], device=reference.device)
     x, scores = (raw if variables.tied[0] else variables.own[0])[~raw.isnan()], variables.scores[0, ~raw.isnan()]

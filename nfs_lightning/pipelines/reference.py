@@ -113,12 +113,13 @@ class Reference:
         )
 
     def simulate(self, prepare: Prepare, columns: Columns, sample: Subjects, draws: int) -> Measures:
-        """About `draws` values of null evidence: null responses, pushed through the probes of a `sample` of subjects."""
-        slots = [sample[place] for place in np.arange(POOL_SLOTS) * len(sample) // POOL_SLOTS]
+        """About `draws` values of null evidence, from null responses and the probes of a `sample` of subjects."""
+        slots = [sample[place] for place in (np.arange(POOL_SLOTS) * len(sample) // POOL_SLOTS).tolist()]
         nulls = []
         for reference, places, probes in self._batches(prepare, columns, slots):
             for start in range(0, draws, POOL_SLOTS):
-                numbers, null = torch.as_tensor(start + places, device=self.device), {}
+                numbers = torch.as_tensor(start + places, device=self.device)
+                null: Measures = {}
                 for probe in probes:
                     null |= probe.measure(reference.noise.null_responses(probe.response, numbers, self.settings.seed))
                 nulls.append(null)

@@ -1,5 +1,6 @@
 """Testing new variables against a saved screen."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -46,12 +47,12 @@ def _with_earlier_names(model: ScreenModel) -> ScreenModel:
     """Positions are no names: the third new column is not the third old one, so the old ones are told apart."""
     owners = tuple(None if owner is None else f"earlier {owner}" for owner in model.design.owners)
     references = [replace(each, design=replace(model.design, owners=owners)) for each in model.references]
-    signals = {f"earlier {name}": values for name, values in model.signals.items()}
+    signals: dict[Hashable, torch.Tensor] = {f"earlier {name}": values for name, values in model.signals.items()}
     return replace(model, references=references, signals=signals)
 
 
 def _check_known_columns(model: ScreenModel, columns: Columns) -> None:
-    """A response or covariate that the new data repeat must come in the same order, or as many rows ahead as its lead."""
+    """A response or covariate in the new data must come in the same order, allowing for a forecast's lead."""
     for name in columns.names.intersection(model.known.columns):
         new, old = columns.read(columns.names.get_indexer([name]))[:, 0], model.known[name].to_numpy()
         trailing_gaps = len(old) - 1 - np.flatnonzero(~np.isnan(old))[-1]
@@ -70,7 +71,7 @@ def _check_sketches(model: ScreenModel, columns: Columns) -> None:
     """A column with an earlier one's name and kurtosis, but not its checksums, is that column in another order."""
     shared, cpu = columns.names.intersection(model.names), torch.device("cpu")
     shared = shared[:: max(1, len(shared) // SKETCHES_CHECKED)]
-    for names in split(shared, block_size(len(model.known), cpu)):  # type: ignore[arg-type]
+    for names in split(shared, block_size(len(model.known), cpu)):
         old = model.sketches[model.names.get_indexer(names)]
         new = sketch(read_block(columns, columns.names.get_indexer(names), cpu).values)
         moved = ((new - old)[:, 1:].abs() > 0.02) & ((new[:, :1] / old[:, :1] - 1).abs() < 2e-5)

@@ -114,7 +114,7 @@ class Screening:
         return (*notes, *self.remarks)
 
     def join(self, later: "Screening") -> Self:
-        """This result with the variables of a retest of it, and q-values over both. A repeated name takes its new row."""
+        """This result and a retest of it, with q-values over both. A repeated name takes its new row."""
         require(self.run_id == later.run_id, "Only a screen and its retests can be joined.")
         unnamed = all(each.table.index.equals(pd.RangeIndex(len(each.table))) for each in (self, later))
         table, curves = later.table, later.curves

@@ -25,8 +25,8 @@ SAMPLED_SETS = 64
 
 def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index) -> dict[Hashable, np.ndarray]:
     """Each group's members among `names`. Members that the data lack are left out, as a pathway's often are."""
-    as_text = names.astype(str)
-    places = {group: as_text.get_indexer(pd.Index(list(members)).astype(str)) for group, members in groups.items()}
+    as_text = _as_text(names)
+    places = {group: as_text.get_indexer(_as_text(members)) for group, members in groups.items()}
     located = {group: np.unique(found[found >= 0]) for group, found in places.items()}
     require(any(map(len, located.values())), "No member of any group is among the candidates: check their names.")
     return located
@@ -34,7 +34,7 @@ def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index
 
 def locate_pairs(pairs: Iterable[Sequence[Hashable]], columns: Columns) -> np.ndarray:
     """The places (pairs, 2) of each pair's variables."""
-    as_text, places = columns.names.astype(str), []
+    as_text, places = _as_text(columns.names), []
     for pair in pairs:
         require(not isinstance(pair, str) and len(set(pair)) == len(pair) == 2, f"{pair!r} is not a pair of variables.")
         for name in map(str, pair):
@@ -43,6 +43,10 @@ def locate_pairs(pairs: Iterable[Sequence[Hashable]], columns: Columns) -> np.nd
             places.append(as_text.get_loc(name))
     require(not is_categorical(columns)[places].any(), "A text variable of several levels cannot be in a pair.")
     return np.array(places, dtype=int).reshape(-1, 2)
+
+
+def _as_text(names: Iterable[Hashable]) -> pd.Index:
+    return pd.Index([str(name) for name in names], dtype=object)
 
 
 def is_categorical(columns: Columns) -> np.ndarray:

@@ -80,7 +80,8 @@ def _test_variables(model: ScreenModel, columns: Columns, job: Job, stage: str) 
 
 def _follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Job, run_id: str) -> Screening:
     """From the single variables' results to the whole: text variables, q-values, signals, groups, pairs and curves."""
-    settings, categorical, notes = model.settings, sets.is_categorical(columns), []
+    settings, categorical = model.settings, sets.is_categorical(columns)
+    notes: list[str] = []
     if (text := categorical & (table["status"] == "ok").to_numpy()).any():
         table.loc[text, table.select_dtypes("floating").columns] = np.nan
         table.loc[text, "p_value"] = sets.categorical_p_values(model.references, columns, np.flatnonzero(text))
