@@ -1,0 +1,1 @@
+"""The sections of the benchmark command, and the measurements that they share."""
