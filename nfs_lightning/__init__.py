@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from nfs_lightning.errors import InputError as InputError
     from nfs_lightning.estimators import QuantileSelector as QuantileSelector
     from nfs_lightning.estimators import ScreenSelector as ScreenSelector
+    from nfs_lightning.inference.metrics import FalseDiscoveryRate as FalseDiscoveryRate
+    from nfs_lightning.inference.metrics import Power as Power
+    from nfs_lightning.inference.metrics import Size as Size
+    from nfs_lightning.inference.selection_metrics import CheckLoss as CheckLoss
+    from nfs_lightning.inference.selection_metrics import SureScreeningRate as SureScreeningRate
     from nfs_lightning.inference.tester import ScreeningTester as ScreeningTester
     from nfs_lightning.modules.nets import RegressionNet as RegressionNet
     from nfs_lightning.modules.nets import ScoreNet as ScoreNet
@@ -41,6 +46,8 @@ _EXPORTS = {
     "data.sparse_designs": ["simulate_sparse", "simulate_time_series"],
     "modules.nets": ["RegressionNet", "ScoreNet"],
     "modules.quantile_ridge": ["QuantileRidge"],
+    "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
+    "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
     "inference.tester": ["ScreeningTester"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

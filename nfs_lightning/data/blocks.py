@@ -75,7 +75,7 @@ def standardise(values: Tensor) -> tuple[Tensor, Tensor | None]:
     """Scale each row of `values` (B, n) to mean 0 and variance 1 where it is not NaN; also return where that is."""
     observed = ~values.isnan() if values.sum().isnan() else None
     filled = values if observed is None else values.nan_to_num()
-    count = values.shape[1] if observed is None else observed.sum(1, keepdim=True).clamp(min=1)
+    count = values.shape[1] if observed is None else observed.sum(1, keepdim=True).clamp(min=1).to(values)
     size = torch.maximum(filled.amax(1, keepdim=True), -filled.amin(1, keepdim=True))
     centred = filled / size.clamp(min=torch.finfo(values.dtype).tiny)  # squares of any units stay in range
     centred -= centred.sum(1, keepdim=True) / count

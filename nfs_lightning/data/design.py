@@ -12,6 +12,8 @@ from torch import Tensor
 from nfs_lightning.data.blocks import skewed_right, standardise
 from nfs_lightning.data.columns import Columns
 
+LONGEST_RUN = 64
+
 
 @dataclass(frozen=True)
 class Design:
@@ -28,6 +30,8 @@ class Design:
     """How many of the factors stand out from the noise."""
     clusters: Tensor | None
     """Codes 0 … G−1, (n,)."""
+    serial: bool = False
+    """Whether the rows are a time series."""
 
     @cached_property
     def units(self) -> Tensor:
@@ -56,9 +60,14 @@ class Design:
         return [*range(self.n_factors), *(self.n_factors + strength.argsort(descending=True, stable=True)).tolist()]
 
     def shuffled_units(self, seed: int) -> Tensor:
-        """`units`, renumbered at random: the source of folds, held-out rows and batches."""
-        order = torch.randperm(self.n_units, generator=torch.Generator().manual_seed(seed))
-        return order.to(self.units.device)[self.units]
+        """`units`, renumbered at random: the source of folds, held-out rows and batches.
+
+        A time series is cut into runs, or a network could predict a held-out row by remembering its neighbours.
+        """
+        units, n = self.units, len(self.units)
+        if self.serial:
+            units = torch.arange(n, device=units.device) // min(round(n**0.5), LONGEST_RUN)
+        return torch.randperm(int(units.max()) + 1, generator=torch.Generator().manual_seed(seed)).to(units)[units]
 
     def without(self, candidates: Collection[Hashable]) -> Self:
         """The design less the inputs that come from `candidates`."""

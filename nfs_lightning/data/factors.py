@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nfs_lightning.data.blocks import skewed_right
 from nfs_lightning.data.components import Panel, leading_components
-from nfs_lightning.data.factor_count import EDGE_WINDOW, count_factors, factor_limit
+from nfs_lightning.data.factor_count import EDGE_WINDOW, count_factors, diversified, factor_limit
 from nfs_lightning.data.sketches import SEGMENTS, sketch
 from nfs_lightning.settings.declaration import require
 
@@ -47,57 +47,57 @@ def estimate_factors(
 
     Without either, the components are the panel's own.
     """
-    if projection is not None:
-        return _project(panel, projection, panel.zeros(0), projection.shape[1])
     n, d = panel.columns.shape
-    if n_factors == 0:
-        return _project(panel, panel.zeros(d, 0), panel.zeros(0), 0)
-    origin = source or panel
-    asked = factor_limit(n, d) if n_factors == "auto" else n_factors
-    scores, scree, used = leading_components(origin, max(asked, factor_limit(n, d)) + EDGE_WINDOW)
-    evident, count = count_factors(scree.cpu().numpy(), origin.columns.shape[0], used) if len(scree) else (0, 0)
+    if projection is not None or n_factors == 0:
+        weights = panel.zeros(d, 0) if projection is None else projection
+        return _whitened(*_project(panel, weights), panel.zeros(0), weights.shape[1])
+    origin, limit = source or panel, factor_limit(n, d)
+    scores, scree, used = leading_components(
+        origin, max(limit, 0 if n_factors == "auto" else n_factors) + 2 * EDGE_WINDOW
+    )
+    weights = panel.zeros(d, len(scree))
+    if source is None:
+        values, weights, sketches = _project(panel, weights, scores)
+    else:
+        for block in source.blocks():
+            weights[block.positions] = block.values @ scores
+        values, weights, sketches = _project(panel, source.share.total(weights))
+
     if n_factors == "auto":
-        count = min(count, factor_limit(n, used))
+        kept = torch.from_numpy(diversified(weights.cpu().numpy(), scree.cpu().numpy(), used)).to(scree.device)
+        values, weights, scores, scree = values[:, kept], weights[:, kept], scores[:, kept], scree[kept]
     else:
         require(n_factors <= len(scree), f"n_factors={n_factors} is more than the {len(scree)} that the data hold.")
-        count = n_factors
-    scores = scores[:, :count]
-    loadings = panel.zeros(d, scores.shape[1])
-    if source is None:
-        return _project(panel, loadings, scree, evident, scores)
-    for positions, values, _ in source.blocks():
-        loadings[positions] = values @ scores
-    return _project(panel, source.share.total(loadings), scree, evident)
+    evident, safe = count_factors(scree.cpu().numpy(), scores.cpu().numpy(), used)
+    count = safe if n_factors == "auto" else n_factors
+    return _whitened(values[:, :count], weights[:, :count], sketches, scree, evident)
 
 
-def _project(panel: Panel, projection: Tensor, scree: Tensor, evident: int, scores: Tensor | None = None) -> Factors:
-    """One pass that applies `projection`, first filling it in from the panel's own component `scores` if given.
+def _project(panel: Panel, weights: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """XW, W and the columns' sketches, in one pass. With the panel's own component `scores`, W is their loadings.
 
     A row with gaps is scaled up for the weight that it lacks.
     """
-    (n, d), r = panel.columns.shape, projection.shape[1]
+    (n, d), r = panel.columns.shape, weights.shape[1]
     factors, lacking, sketches = panel.zeros(n, r), panel.zeros(n, r), panel.zeros(d, 1 + SEGMENTS).float()
     for positions, values, observed in panel.blocks():
         if scores is not None:
-            projection[positions] = values @ scores
-        weights = projection[positions]
-        factors.addmm_(values.T, weights)
+            weights[positions] = values @ scores
+        factors.addmm_(values.T, weights[positions])
         if observed is not None:
-            lacking.addmm_((~observed).T.double(), weights.square())
+            lacking.addmm_((~observed).T.double(), weights[positions].square())
         sketches[positions] = sketch(values)
     factors, lacking, sketches = map(panel.share.total, (factors, lacking, sketches))
-    if scores is not None:
-        projection = panel.share.total(projection)
-    factors /= (1 - lacking / projection.square().sum(0).clamp(min=1e-300)).clamp(min=0.2)
-    factors -= factors.mean(0)
-    rotation = _whitening(factors)
-    rotation = rotation * skewed_right((factors @ rotation).T).T
-    projection = (projection @ rotation * d).float()
-    return Factors(factors @ rotation, projection, scree, min(evident, rotation.shape[1]), sketches)
+    weights = weights if scores is None else panel.share.total(weights)
+    return factors / (1 - lacking / weights.square().sum(0).clamp(min=1e-300)).clamp(min=0.2), weights, sketches
 
 
-def _whitening(factors: Tensor) -> Tensor:
-    """The map (r, rank) from centred `factors` (n, r) to their standardised principal components."""
-    _, sizes, directions = torch.linalg.svd(factors, full_matrices=False)
+def _whitened(values: Tensor, weights: Tensor, sketches: Tensor, scree: Tensor, evident: int) -> Factors:
+    """The Factors that span `values` (n, r): their standardised principal components, skewed to the right."""
+    values = values - values.mean(0)
+    _, sizes, directions = torch.linalg.svd(values, full_matrices=False)
     kept = sizes > 1e-12 * sizes[:1]
-    return directions[kept].T / sizes[kept] * np.sqrt(len(factors))
+    rotation = directions[kept].T / sizes[kept] * np.sqrt(len(values))
+    rotation = rotation * skewed_right((values @ rotation).T).T
+    projection = (weights @ rotation * len(weights)).float()
+    return Factors(values @ rotation, projection, scree, min(evident, rotation.shape[1]), sketches)

@@ -29,25 +29,37 @@ def is_serial(values: Tensor, design: Design) -> bool:
     return bool(clear.any())
 
 
-def fit_autoregression(residual: Tensor, basis: Tensor, least_order: int = 0) -> tuple[float, ...]:
-    """Coefficients of the order that BIC prefers, for a `residual` (n,) that was projected off `basis` (n, m).
+def fit_autoregression(residual: Tensor, basis: Tensor, always: bool = False) -> tuple[float, ...]:
+    """The coefficients for a `residual` (n,) that was projected off `basis` (n, m); none if BIC finds it white.
 
-    Projection takes persistence out of a series, so the fit alternates with generalised least squares on the basis.
+    Every variable's test shares this one fit, so it takes many lags, to match the residual's own autocorrelations.
+    Projection takes persistence out of a series, so it alternates with generalised least squares on the basis.
     """
     residual, basis = residual.double().cpu(), basis.cpu()
-    coefficients = _least_squares(residual.numpy(), least_order)
-    for _ in range(6 if coefficients else 0):
+    lags = int(np.clip(len(residual) // ROWS_PER_LAG, 1, LONGEST_LAG))
+    if not always and _is_white(residual.numpy(), lags):
+        return ()
+    coefficients = _least_squares(residual.numpy(), lags)
+    for _ in range(6):
         shift = torch.linalg.lstsq(whiten(basis.T, coefficients).T, whiten(residual, coefficients)).solution
-        coefficients = _least_squares((residual - basis @ shift).numpy(), 1)
+        coefficients = _least_squares((residual - basis @ shift).numpy(), lags)
     return coefficients
 
 
-def _least_squares(series: np.ndarray, least_order: int) -> tuple[float, ...]:
-    longest = int(np.clip(len(series) // ROWS_PER_LAG, 1, LONGEST_LAG))
-    windows = np.lib.stride_tricks.sliding_window_view(series, longest + 1)
-    present, past, n = windows[:, -1], windows[:, -2::-1], len(windows)
-    fits = [np.linalg.lstsq(past[:, :order], present)[0] for order in range(least_order, longest + 1)]
-    errors = [np.mean((present - past[:, : len(fit)] @ fit) ** 2) + 1e-300 for fit in fits]
-    best = fits[np.argmin(n * np.log(errors) + np.log(n) * np.arange(len(fits)))]
-    growth = np.abs(np.roots([1, *-best])).max(initial=1)  # an explosive fit is pulled back to a unit root
-    return tuple((best / growth ** np.arange(1, len(best) + 1)).tolist())
+def _present_and_past(series: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    windows = np.lib.stride_tricks.sliding_window_view(series, lags + 1)
+    return windows[:, -1], windows[:, -2::-1]
+
+
+def _is_white(series: np.ndarray, lags: int) -> bool:
+    present, past = _present_and_past(series, lags)
+    explained = np.cumsum((present @ np.linalg.qr(past).Q) ** 2) / (present @ present)
+    n = len(present)
+    return bool((n * np.log1p(-explained.clip(max=1 - 1e-12)) + np.log(n) * np.arange(1, lags + 1) >= 0).all())
+
+
+def _least_squares(series: np.ndarray, lags: int) -> tuple[float, ...]:
+    present, past = _present_and_past(series, lags)
+    fit = np.linalg.lstsq(past, present)[0]
+    growth = np.abs(np.roots([1, *-fit])).max(initial=1)  # an explosive fit is pulled back to a unit root
+    return tuple((fit / growth ** np.arange(1, lags + 1)).tolist())

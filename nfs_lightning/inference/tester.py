@@ -6,11 +6,15 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from nfs_lightning.data.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.inference.noise import Noise
 from nfs_lightning.modules.heads import Fit
+from nfs_lightning.modules.nets import RegressionNet, ScoreNet
 from nfs_lightning.modules.smoothing import interior, smoothed, smoothed_derivative
+from nfs_lightning.settings.declaration import require
 
 Function = Callable[[Tensor, Tensor], Tensor]
 """g(factors, x): values of the shape of x, which is (n,) for one variable or (B, n) for several."""
@@ -42,6 +46,22 @@ class ScreeningTester:
         """The statistics for any two functions, differentiated by quadrature."""
         fits = [self.evaluate(function, factors, x) for function in (regression, score)]
         return self.statistics(fits[0], fits[1], y, interior(x, self.bandwidth))
+
+    def test_networks(
+        self, regression: RegressionNet, score: ScoreNet, data: DiversifiedFactorDataModule
+    ) -> Statistics:
+        """The statistics (d,) of every variable of `data`, for networks that a Trainer fitted on it."""
+        require(
+            regression.bandwidth == score.bandwidth == self.bandwidth,
+            "The networks and the tester differ in bandwidth.",
+        )
+        device, parts = regression.conditioning.residual.device, []
+        for block in data.predict_dataloader():
+            variables, members = regression.to(device).prepare(move_data_to_device(block, device))
+            fits = regression(variables, members), score.to(device)(variables, members)
+            statistics = self.statistics(*fits, regression.conditioning.residual, variables.interior(self.bandwidth))
+            parts.append([variables.where_tested(values) for values in statistics])
+        return Statistics(*map(torch.cat, zip(*parts, strict=True)))
 
     def evaluate(self, function: Function, factors: Tensor, x: Tensor) -> Fit:
         """A function's values and its smoothed derivative (10)."""

@@ -111,18 +111,19 @@ class VariableNet(pl.LightningModule):
         if not hasattr(self, "head"):
             self._allocate(data.candidates.shape[1])
 
-    def _prepare(self, block: Block) -> tuple[Variables, Tensor]:
+    def prepare(self, block: Block) -> tuple[Variables, Tensor]:
+        """A block's variables, and the places of their heads."""
         return Variables(block, self.conditioning), torch.as_tensor(block.positions, device=self.device)
 
     def training_step(self, block: Block) -> Tensor:
-        variables, members = self._prepare(block)
+        variables, members = self.prepare(block)
         losses = self.losses(variables, self.conditioning.residual, members)
         self.mean_loss(losses.detach())
         self.log(self.loss_name, self.mean_loss, on_step=False, on_epoch=True, batch_size=len(variables))
         return losses.sum()
 
     def predict_step(self, block: Block) -> Fit:
-        return self(*self._prepare(block))
+        return self(*self.prepare(block))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.head.parameters(), LEARNING_RATE, fused=True)

@@ -1,7 +1,7 @@
 """ScreenModel: all that testing a new variable needs, without the old ones."""
 
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from nfs_lightning.data.factor_count import factor_limit
 from nfs_lightning.modules.conditioning import Conditioning
 from nfs_lightning.pipelines.checkpoint import State, frame_state, plain_label, plain_labels, restore_frame
 from nfs_lightning.pipelines.reference import POOL_SLOTS, Reference
-from nfs_lightning.pipelines.single import calibrated_reference, check_partners
+from nfs_lightning.pipelines.single import calibrated_reference, check_partners, is_time_series
 from nfs_lightning.settings.screen import ScreenSettings
 
 
@@ -53,6 +53,7 @@ class ScreenModel:
         check_partners(design, settings)
         sample = factors.representative(POOL_SLOTS)
         sample = sample if len(sample) else np.arange(min(POOL_SLOTS, columns.shape[1]))
+        design = replace(design, serial=is_time_series(design, settings, columns, sample))
         references = [
             calibrated_reference(design, settings, quantile, columns, sample)
             for quantile in settings.quantile or [None]
@@ -78,7 +79,6 @@ class ScreenModel:
                 {
                     "quantile": plain_label(reference.quantile),
                     "conditioning": _fields_on_cpu(reference.conditioning),
-                    "serial": reference.serial,
                     "bandwidth": float(reference.bandwidth),
                     "pools": reference.pools,
                 }

@@ -42,7 +42,6 @@ class Reference:
     settings: ScreenSettings
     quantile: float | None
     conditioning: Conditioning
-    serial: bool = False
     bandwidth: float = 0.7
     pools: Pools = field(default_factory=dict)
 
@@ -69,10 +68,9 @@ class Reference:
 
     @cached_property
     def autoregression(self) -> tuple[float, ...]:
-        least_order = int(self.settings.serial == "always")
-        return (
-            fit_autoregression(self.conditioning.residual, self.conditioning.basis, least_order) if self.serial else ()
-        )
+        if not self.design.serial:
+            return ()
+        return fit_autoregression(self.conditioning.residual, self.conditioning.basis, self.settings.serial == "always")
 
     @cached_property
     def noise(self) -> Noise:
@@ -100,7 +98,7 @@ class Reference:
         left_out = frozenset(names) & frozenset(self.design.owners)
         if left_out and left_out not in self._narrowed:
             narrowed = self.fit(self.design.without(left_out), self.settings, self.quantile)
-            self._narrowed[left_out] = replace(narrowed, serial=self.serial, bandwidth=self.bandwidth)
+            self._narrowed[left_out] = replace(narrowed, bandwidth=self.bandwidth)
         return self._narrowed[left_out] if left_out else self
 
     def measure(self, prepare: Prepare, columns: Columns, subjects: Subjects) -> Measures:

@@ -63,16 +63,23 @@ def _partners(design: Design, settings: ScreenSettings) -> Tensor:
     return (design.inputs[places] if places else torch.zeros_like(design.response)[None]).clamp(-5, 5).float()
 
 
+def is_time_series(design: Design, settings: ScreenSettings, columns: Columns, sample: np.ndarray) -> bool:
+    if design.clusters is not None or settings.serial != "auto":
+        return design.clusters is None and settings.serial == "always"
+    return is_serial(read_block(columns, _thinned(sample, design), design.response.device).values, design)
+
+
+def _thinned(sample: np.ndarray, design: Design) -> np.ndarray:
+    return sample[:: max(1, len(sample) * len(design.response) // TUNING_CELLS)]
+
+
 def calibrated_reference(
     design: Design, settings: ScreenSettings, quantile: float | None, columns: Columns, sample: np.ndarray
 ) -> Reference:
-    """Fit the trunk, then choose the noise model and the bandwidth and fill the pools on a `sample` of columns."""
+    """Fit the trunk, then choose the bandwidth and fill the pools on a `sample` of columns."""
     reference = Reference.fit(design, settings, quantile)
-    spread = sample[:: max(1, len(sample) * len(design.response) // TUNING_CELLS)]
-    if design.clusters is None and settings.serial != "never":
-        values = read_block(columns, spread, reference.device).values
-        reference.serial = settings.serial == "always" or is_serial(values, design)
     if settings.bandwidth == "cv":
+        spread = _thinned(sample, design)
         evidence = reference.measure(omnibus_probes, columns, spread[:, None])["p_value"].nan_to_num()
         strongest = spread[evidence.argsort(descending=True)[:TUNING_VARIABLES].numpy()]
         variables = reference.without(columns.names[strongest]).variables(columns, strongest)

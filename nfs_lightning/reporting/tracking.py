@@ -25,13 +25,13 @@ def log_result(logger: Logger, result: Result, images: Mapping[str, bytes] | Non
         from PIL import Image
 
         for name, table in (result.tables() | {"notes": pd.DataFrame({"note": result.notes})}).items():
-            _log_table(logger, f"{prefix}tables/{name}", table)
+            log_table(logger, f"{prefix}tables/{name}", table)
         for name, image in (result.images() if images is None else images).items():
             logger.log_image(f"{prefix}plots/{name}", [Image.open(BytesIO(image))])
     logger.save()
 
 
-def _log_table(logger: WandbLogger, key: str, table: pd.DataFrame) -> None:
+def log_table(logger: WandbLogger, key: str, table: pd.DataFrame) -> None:
     if len(table) > TABLE_ROWS:
         run = logger.experiment
         path = Path(run.dir, key.replace("/", "-") + ".csv")

@@ -1,0 +1,1 @@
+"""Simulation studies. Each function yields the rows of one table."""

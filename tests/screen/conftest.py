@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+
+import nfs_lightning as nfs
+from nfs_lightning.data.blocks import read_block
+from nfs_lightning.modules.conditioning import condition
+from nfs_lightning.modules.variables import Variables
+
+
+@pytest.fixture(scope="session")
+def screen():
+    """nfs.screen with a small null pool."""
+    return lambda *data, **settings: nfs.screen(*data, **{"null_draws": 1024, **settings})
+
+
+@pytest.fixture(scope="session")
+def data():
+    return nfs.simulate_factor_data(300, 120, effects=["linear", "quadratic", "interaction"], strength=0.8, n_factors=2)
+
+
+@pytest.fixture(scope="session")
+def labelled(data):
+    """The same data with row ids."""
+    return data.X.rename("s{}".format), data.y.rename("s{}".format)
+
+
+@pytest.fixture(scope="session")
+def result(labelled, screen):
+    return screen(*labelled)
+
+
+@pytest.fixture(scope="session")
+def module(data):
+    """A DataModule whose fourth column has gaps and whose fifth is a genotype."""
+    x = data.X.copy()
+    x.iloc[::4, 3] = np.nan
+    x.iloc[:, 4] = np.digitize(x.iloc[:, 4], [0, 2]) * 1.0
+    return nfs.DiversifiedFactorDataModule(x, data.y, block_size=50)
+
+
+@pytest.fixture(scope="session")
+def variables_at(module):
+    conditioning = condition(module.design)
+    return lambda *places: Variables(read_block(module.candidates, np.array(places), torch.device("cpu")), conditioning)

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import nfs_lightning as nfs
+from nfs_lightning.modules.conditioning import condition
+from nfs_lightning.modules.networks import BatchedMLP
+from nfs_lightning.modules.plan import TrainingPlan
+from nfs_lightning.modules.ranks import normal_scores
+from nfs_lightning.modules.variables import Variables
+
+NETS = [nfs.RegressionNet, nfs.ScoreNet]
+
+
+@pytest.mark.parametrize("net", NETS)
+def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, variables_at):
+    variables = variables_at(0, 1, 2, 3, 4)
+    net = net().fit_block(variables)
+    net.losses(variables, variables.conditioning.residual, None).sum().backward()
+    assert net.head.weights.abs().max() > 0.1
+    assert net.head.weights.grad.abs().max() < 1e-4
+
+
+@pytest.mark.parametrize(("head", "error"), [("solved", 0.02), ("deep", 0.1)])
+def test_the_score_net_recovers_the_score_of_a_gaussian_variable(head, error):
+    data = nfs.simulate_factor_data(4000, 200, n_factors=2)
+    module = nfs.DiversifiedFactorDataModule(data.X, data.y, block_size=3)
+    variables = Variables(next(iter(module.train_dataloader())), condition(module.design, steps=10))
+    score = nfs.ScoreNet(head=head).fit_block(variables)(variables).values
+    assert (score - variables.own).square().mean() < error  # -d/du log φ(u) = u
+    assert np.corrcoef(score[0], data.own_parts[:, 0])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("net", NETS)
+def test_deep_heads_train_together_as_they_do_alone(net, variables_at):
+    def fitted(*places):
+        variables = variables_at(*places)
+        return net(head="deep", steps=40, score_steps=30).fit_block(variables)(variables).values
+
+    together = fitted(0, 1, 3)
+    assert together[0].std() > 0.1
+    assert torch.allclose(together, torch.cat([fitted(0), fitted(1), fitted(3)]), atol=1e-3)
+
+
+def test_batched_networks_equal_plain_torch_networks():
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = torch.randn(3, 4, 50, generator=generator), torch.randn(3, 50, generator=generator)
+    batch = BatchedMLP(3, 4, 8, 2, seed=0)
+    plain = []
+    for k in range(3):
+        layers = [torch.nn.Linear(*reversed(weight.shape[1:])) for weight in batch.weights]
+        for layer, weight, bias in zip(layers, batch.weights, batch.biases, strict=True):
+            layer.load_state_dict({"weight": weight[k], "bias": bias[k, :, 0]})
+        network = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
+        optimizer = torch.optim.Adam(network.parameters())
+        for step in range(25):
+            optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 25)
+            optimizer.zero_grad()
+            (network(inputs[k].T)[:, 0] - targets[k]).square().mean().backward()
+            optimizer.step()
+        plain.append(network(inputs[k].T)[:, 0])
+
+    def losses(rows=slice(None)):
+        return (batch(inputs[..., rows]) - targets[:, rows]).square().mean(1)
+
+    plan = TrainingPlan(batch, lambda rows: losses(rows).sum(), losses, 0.01, 0)
+    plan.fit(torch.arange(50), 50, 25, keep_best=False)
+    assert torch.allclose(batch(inputs), torch.stack(plain), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("head", ["solved", "deep"])
+def test_both_nets_train_under_a_users_trainer(head, module, tmp_path):
+    nets = [net(head=head) for net in NETS]
+    for net in nets:
+        logger = pl.loggers.CSVLogger(tmp_path)
+        trainer = pl.Trainer(max_epochs=20, accelerator="cpu", logger=logger, enable_progress_bar=False)
+        trainer.fit(net, datamodule=module)
+        assert trainer.callback_metrics[net.loss_name] < {"square_loss": 0.93, "null_loss": -0.3}[net.loss_name]
+    assert sum(len(fit.values) for fit in trainer.predict(net, datamodule=module)) == 120
+    assert nfs.ScreeningTester().test_networks(*nets, module).sup.argmax() == 0
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([np.nan, 0.0, 1.0, 2.0]) | st.floats(-9, 9, width=32), min_size=2, max_size=30))
+def test_normal_scores_are_those_of_the_midranks(values):
+    values = np.array(values)
+    seen = ~np.isnan(values)
+    observed = None if seen.all() else torch.tensor(seen)[None]
+    scores, distinct = normal_scores(torch.tensor(values)[None].nan_to_num(), observed)
+    expected = np.zeros(len(values))
+    expected[seen] = stats.norm.ppf((stats.rankdata(values[seen]) - 0.5) / max(seen.sum(), 1))
+    assert scores[0].numpy() == pytest.approx(expected, abs=1e-5)
+    assert distinct == len(np.unique(values[seen]))
+
+
+def test_features_with_gaps_are_projected_on_the_observed_rows(variables_at):
+    variables = variables_at(2, 3)
+    seen, basis = variables.observed[1].numpy(), variables.conditioning.basis.numpy()
+    x = variables.values[1].double().numpy()[seen]
+    own = x - basis[seen] @ np.linalg.lstsq(basis[seen], x)[0]
+    assert np.corrcoef(own, variables.own[1][seen])[0, 1] == pytest.approx(1)
+    assert not variables.features[1][:, ~seen].any()
+    assert np.abs(variables.features.numpy() @ basis).max() < 1e-3
