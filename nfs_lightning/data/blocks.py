@@ -13,8 +13,8 @@ from nfs_lightning.data.columns import Columns
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-CACHED_CELLS = 100_000
-"""Rows × variables in a block whose features still fit in a CPU's cache, for each core."""
+CELLS_PER_CORE = 150_000
+"""Rows × variables in a block, for each CPU core: enough to hide the cost of each call, and no more."""
 BYTES_PER_CELL = 2048
 """An upper bound on the working memory for one row of one variable."""
 
@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 
 def block_size(n_rows: int, device: torch.device, deep: bool = False) -> int:
-    """How many variables to hold at once: what fits in the cache on a CPU, and in half the memory on a GPU.
+    """How many variables to hold at once: a few for each core of a CPU, and half the memory's worth on a GPU.
 
     Deep heads train on a few rows at a time, so their blocks shrink more slowly as the rows grow.
     """
@@ -52,8 +52,13 @@ def block_size(n_rows: int, device: torch.device, deep: bool = False) -> int:
         memory = torch.cuda.get_device_properties(device).total_memory
         return int(np.clip(memory // (2 * BYTES_PER_CELL * n_rows), 1, 32768))
     if deep:
-        return int(np.clip(32 * CACHED_CELLS // n_rows, 4, 128 * torch.get_num_threads()))
-    return int(np.clip(CACHED_CELLS * min(torch.get_num_threads(), 8) // n_rows, 4, 2048))
+        return int(np.clip(28 * CELLS_PER_CORE // n_rows, 4, 256 * torch.get_num_threads()))
+    return int(np.clip(CELLS_PER_CORE * min(torch.get_num_threads(), 8) // n_rows, 4, 4096))
+
+
+def keep_heap_warm() -> None:
+    """Free one large untouched buffer. glibc then reuses the blocks' memory, where it would map it anew at each step."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def on_device(record: Any, device: torch.device) -> Any:

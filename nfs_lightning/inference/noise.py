@@ -1,10 +1,11 @@
 """How the residual's rows depend on each other: the variance of a score, and null responses with the same law."""
 
+import numpy as np
 import torch
 from scipy import fft, signal
 from torch import Tensor
 
-from nfs_lightning.data.blocks import orthonormal_basis
+from nfs_lightning.inference.autoregression import projected_series
 from nfs_lightning.modules.gram import cached_parts
 
 
@@ -19,7 +20,7 @@ class Noise:
 
     def __init__(self, basis: Tensor, units: Tensor) -> None:
         self.basis, self.units = basis.float(), units
-        self.inflation = _leverage_inflation(self.basis)
+        self.inflation = (1 - self.basis.square().sum(1)).clamp(min=0.02).rsqrt()
 
     def innovations(self, response: Tensor) -> Tensor:
         """e (…, n), made up for the variance that the projection off P took from each row."""
@@ -73,16 +74,18 @@ class SerialNoise(Noise):
     def __init__(self, basis: Tensor, units: Tensor, coefficients: tuple[float, ...]) -> None:
         super().__init__(basis, units)
         self.coefficients = coefficients
-        self.whitened_basis = orthonormal_basis(whiten(basis.T, coefficients).T).float()
-        self.inflation = _leverage_inflation(self.whitened_basis)
+        simulated = torch.from_numpy(projected_series(np.array(coefficients), basis.cpu().numpy())).to(self.basis)
+        self.inflation /= self.innovations(simulated).square().mean().sqrt()
         impulse = signal.lfilter([1], [1, *(-c for c in coefficients)], signal.unit_impulse(len(basis)))
         memory = int((abs(impulse) > 1e-6).nonzero()[0][-1]) + 1
         self.length = fft.next_fast_len(len(basis) + memory, real=True)
         self.transfer = torch.fft.rfft(torch.tensor(impulse[:memory]).to(self.basis), self.length)
 
     def innovations(self, response: Tensor) -> Tensor:
-        whitened = whiten(response, self.coefficients)
-        return (whitened - whitened @ self.whitened_basis @ self.whitened_basis.T) * self.inflation
+        innovations = response.clone()
+        for lag, coefficient in enumerate(self.coefficients, 1):
+            innovations[..., lag:].sub_(response[..., :-lag], alpha=coefficient)
+        return innovations * self.inflation
 
     def colour(self, innovations: Tensor) -> Tensor:
         return self._filter(innovations, self.transfer)
@@ -92,18 +95,6 @@ class SerialNoise(Noise):
 
     def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
         return torch.fft.irfft(torch.fft.rfft(series, self.length) * transfer, self.length)[..., : series.shape[-1]]
-
-
-def whiten(series: Tensor, coefficients: tuple[float, ...]) -> Tensor:
-    """L⁻¹ applied along the last axis."""
-    innovations = series.clone()
-    for lag, coefficient in enumerate(coefficients, 1):
-        innovations[..., lag:] -= coefficient * series[..., :-lag]
-    return innovations
-
-
-def _leverage_inflation(basis: Tensor) -> Tensor:
-    return (1 - basis.square().sum(1)).clamp(min=0.02).rsqrt()
 
 
 def _signs(seed: int, count: int) -> Tensor:

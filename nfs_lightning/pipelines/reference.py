@@ -127,6 +127,7 @@ class Reference:
         self, prepare: Prepare, columns: Columns, subjects: Subjects
     ) -> Iterator[tuple[Self, np.ndarray, list[Probe]]]:
         """Runs of subjects that share a reference and fit in a block: the reference, their places and their probes."""
+        blocks.keep_heap_warm()
         runs = [(self, np.arange(len(subjects)))]
         if self.design.holds_candidates:
             by_members = groupby(range(len(subjects)), lambda place: tuple(columns.names[subjects[place]]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from nfs_lightning.data.blocks import read_block
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.design import Design
-from nfs_lightning.inference.autoregression import is_serial
+from nfs_lightning.inference.autoregression import are_random_walks, is_serial
 from nfs_lightning.inference.bandwidth import cross_validate_bandwidth
 from nfs_lightning.inference.calibration import normal_p_values, pooled_p_values
 from nfs_lightning.inference.higher_order import curvature_probe, interaction_probe
@@ -66,7 +66,13 @@ def _partners(design: Design, settings: ScreenSettings) -> Tensor:
 def is_time_series(design: Design, settings: ScreenSettings, columns: Columns, sample: np.ndarray) -> bool:
     if design.clusters is not None or settings.serial != "auto":
         return design.clusters is None and settings.serial == "always"
-    return is_serial(read_block(columns, _thinned(sample, design), design.response.device).values, design)
+    values = read_block(columns, _thinned(sample, design), design.response.device).values
+    require(
+        not are_random_walks(values, design),
+        "The response and most variables wander like random walks, which gives spurious findings: screen their "
+        "differences or growth rates, or set serial to always to go on regardless.",
+    )
+    return is_serial(values, design)
 
 
 def _thinned(sample: np.ndarray, design: Design) -> np.ndarray:

@@ -27,6 +27,12 @@ def test_serial_correlation_is_found_and_matters(screen):
     assert (corrected.table["p_value"] < 0.05).mean() < 0.1 < 0.2 < (ignored.table["p_value"] < 0.05).mean()
 
 
+def test_random_walks_are_refused_and_their_differences_are_not(data, screen):
+    with pytest.raises(nfs.InputError, match="random walks"):
+        screen(data.X.cumsum(), data.y.cumsum())
+    assert "linear_0" in screen(data.X.cumsum().diff(), data.y.cumsum().diff()).selected
+
+
 def test_each_shape_is_found_and_named(result):
     assert result.table["shape"][:3].tolist() == ["trend", "curve", "interaction"]
     assert set(result.selected[:3]) == {"linear_0", "quadratic_1", "interaction_2"}
