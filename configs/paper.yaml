@@ -8,3 +8,4 @@ calibration: asymptotic
 reserved_rows: 10
 n_factors: 5
 serial: never
+clip_outliers: false

@@ -57,7 +57,7 @@ def block_size(n_rows: int, device: torch.device, deep: bool = False) -> int:
 
 
 def keep_heap_warm() -> None:
-    """Free one large untouched buffer. glibc then reuses the blocks' memory, where it would map it anew at each step."""
+    """Free one large untouched buffer. glibc then reuses the blocks' memory instead of mapping it at each step."""
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 

@@ -13,6 +13,8 @@ from nfs_lightning.data.blocks import skewed_right, standardise
 from nfs_lightning.data.columns import Columns
 
 LONGEST_RUN = 64
+WILD = 4
+"""A wild response is this many times as far from the median as 98% of them are: nine standard deviations, if normal."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,14 @@ class Design:
         if self.serial:
             units = torch.arange(n, device=units.device) // min(round(n**0.5), LONGEST_RUN)
         return torch.randperm(int(units.max()) + 1, generator=torch.Generator().manual_seed(seed)).to(units)[units]
+
+    def with_outliers_drawn_in(self) -> tuple[Self, int]:
+        """The design with any wild responses clipped, and their number. One typo would otherwise drown every effect."""
+        centre = self.response.median()
+        deviation = (self.response - centre).abs()
+        fence = WILD * deviation.kthvalue(int(0.98 * len(deviation))).values
+        count = int((deviation > fence).sum()) if fence > 0 else 0
+        return replace(self, response=self.response.clamp(centre - fence, centre + fence)) if count else self, count
 
     def without(self, candidates: Collection[Hashable]) -> Self:
         """The design less the inputs that come from `candidates`."""

@@ -55,14 +55,14 @@ def fit_autoregression(residual: Tensor, basis: Tensor, always: bool = False) ->
     likewise, give the fit that the residual gives. Generalised least squares would do the same for an exogenous basis,
     but finds a false unit root where the factors and the response share a trend.
     """
-    series, basis = residual.double().cpu().numpy()[None], basis.cpu().numpy()
+    series, span = residual.double().cpu().numpy()[None], basis.cpu().numpy()
     lags = int(np.clip(len(basis) // ROWS_PER_LAG, 1, LONGEST_LAG))
     if not always and _is_white(series, lags):
         return ()
     seen = _least_squares(series, lags)
     coefficients, tried = _stable(seen), []
     for _ in range(MATCHING_ROUNDS):
-        mismatch = seen - _least_squares(projected_series(coefficients, basis), lags)
+        mismatch = seen - _least_squares(projected_series(coefficients, span), lags)
         tried.append((np.linalg.norm(mismatch), tuple(coefficients.tolist())))
         coefficients = _stable(coefficients + mismatch)
     return min(tried)[1]  # near a unit root, later rounds can stray

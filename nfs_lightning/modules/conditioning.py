@@ -87,7 +87,7 @@ def condition(
         history = tuple(network.fit(_trunk_steps(n) if steps == "auto" else steps))
         weights = tuple(weight.detach().float().cpu() for weight in network.networks.parameters())
         left = left - spread * network.out_of_fold()
-        room = min(HIDDEN_COMPONENTS, n // 10, (n - basis.shape[1]) // 5)
+        room = min(HIDDEN_COMPONENTS, design.n_units // 10, (n - basis.shape[1]) // 5)
         basis = _extend(basis, network.hidden_units(), room)
 
     residual, scale = _unit_residual(spread * target.working_residual(left / spread), basis)

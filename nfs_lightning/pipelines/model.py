@@ -13,6 +13,7 @@ from nfs_lightning.data.blocks import on_device
 from nfs_lightning.data.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.data.design import Design
 from nfs_lightning.data.factor_count import factor_limit
+from nfs_lightning.data.phrases import counted
 from nfs_lightning.modules.conditioning import Conditioning
 from nfs_lightning.pipelines.checkpoint import State, frame_state, plain_label, plain_labels, restore_frame
 from nfs_lightning.pipelines.reference import POOL_SLOTS, Reference
@@ -51,6 +52,12 @@ class ScreenModel:
         columns, factors, dataset = data.candidates, data.factors, data.dataset
         design = data.design.with_candidates(columns) if given_others else data.design
         check_partners(design, settings)
+        notes = [*dataset.notes, *data.notes]
+        if settings.clip_outliers and not settings.quantile:
+            design, wild = design.with_outliers_drawn_in()
+            notes += [f"Clipped {counted(wild, 'wild value')} of the response; clip_outliers turns that off."] * (
+                wild > 0
+            )
         sample = factors.representative(POOL_SLOTS)
         sample = sample if len(sample) else np.arange(min(POOL_SLOTS, columns.shape[1]))
         design = replace(design, serial=is_time_series(design, settings, columns, sample))
@@ -58,7 +65,6 @@ class ScreenModel:
             calibrated_reference(design, settings, quantile, columns, sample)
             for quantile in settings.quantile or [None]
         ]
-        notes = [*dataset.notes, *data.notes]
         if len(data.reserved):
             notes.append(f"{len(data.reserved)} rows were reserved for the projection and not tested.")
         if settings.n_factors == "auto" and factors.evident >= factor_limit(*dataset.candidates.shape):

@@ -33,6 +33,14 @@ def test_random_walks_are_refused_and_their_differences_are_not(data, screen):
     assert "linear_0" in screen(data.X.cumsum().diff(), data.y.cumsum().diff()).selected
 
 
+def test_one_wild_response_is_clipped_and_counted(data, screen):
+    y = data.y.mask(data.y.index == 7, 1e6)
+    clipped = screen(data.X, y)
+    assert clipped.table["selected"]["linear_0"]
+    assert any("1 wild value" in note for note in clipped.notes)
+    assert screen(data.X, y, clip_outliers=False).selected == []
+
+
 def test_each_shape_is_found_and_named(result):
     assert result.table["shape"][:3].tolist() == ["trend", "curve", "interaction"]
     assert set(result.selected[:3]) == {"linear_0", "quadratic_1", "interaction_2"}
