@@ -1,5 +1,6 @@
 """The course of every command: check the input, claim a folder, do the work, and publish it."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from nfs_lightning.cli.commands import PLANNERS, Plan
 from nfs_lightning.cli.folder import RunFolder
 from nfs_lightning.cli.request import Request
 from nfs_lightning.errors import InputError
+from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.devices import DeviceSettings
 from nfs_lightning.settings.run import RunSettings
 
@@ -20,6 +22,8 @@ def run(request: Request) -> None:
     output, where = request.settings(RunSettings), request.settings(DeviceSettings)
     plan = PLANNERS[request.command](request)
     if where.devices == where.num_nodes == 1:
+        launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+        require(launched == 1, f"torchrun started {launched} processes: give --devices and --num-nodes to match.")
         RunFolder.choose(request, plan.targets)  # a refusal need not wait for PyTorch
     from nfs_lightning.cli.publishing import publish
     from nfs_lightning.pipelines.sharding import launch

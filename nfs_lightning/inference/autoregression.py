@@ -19,16 +19,13 @@ CLEAR_AUTOCORRELATION = 4.5
 def is_serial(values: Tensor, design: Design) -> bool:
     """Whether variables (B, n) are autocorrelated beyond the factors, without which the residual's order is harmless.
 
-    Sorting rows by the response makes the variables that matter look autocorrelated, so then most of them must be.
+    Sorting rows by the response can make any variable that matters look so, and then most of them must be.
     """
     own_parts = _own_parts(values, design)
     products = own_parts[:, 1:] * own_parts[:, :-1]
     error = torch.maximum(products.norm(dim=1), own_parts.square().sum(1) / values.shape[1] ** 0.5)
     clear = (products.sum(1).abs() > CLEAR_AUTOCORRELATION * error).float()
-    steps = design.response.diff()
-    if (steps >= 0).all() or (steps <= 0).all():
-        return bool(clear.mean() > 0.5 and len(clear) > 5)
-    return bool(clear.any())
+    return bool(clear.mean() > 0.5 if _is_sorted(design.response) else clear.any())
 
 
 def are_random_walks(values: Tensor, design: Design) -> bool:
@@ -43,8 +40,18 @@ def are_random_walks(values: Tensor, design: Design) -> bool:
 
 
 def _own_parts(values: Tensor, design: Design) -> Tensor:
-    basis = orthonormal_basis(design.without(set(design.owners) - {None}).inputs.T)
+    """`values` less the factors and covariates; in rows sorted by the response, less the drift that sorting gives."""
+    held = design.without(set(design.owners) - {None}).inputs
+    if _is_sorted(design.response):
+        places = torch.linspace(0, torch.pi, values.shape[1]).to(values)
+        waves = (torch.arange(1, 9).to(values)[:, None] * places).cos()
+        held = torch.cat([held, standardise(design.response[None])[0], waves])
+    basis = orthonormal_basis(held.T)
     return values - values @ basis @ basis.T
+
+
+def _is_sorted(response: Tensor) -> bool:
+    return bool((response.diff() >= 0).all() or (response.diff() <= 0).all())
 
 
 def fit_autoregression(residual: Tensor, basis: Tensor, always: bool = False) -> tuple[float, ...]:

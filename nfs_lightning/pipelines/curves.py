@@ -1,5 +1,7 @@
 """A variable's fitted effect curve, with its standard error."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
@@ -13,7 +15,16 @@ POINTS = 41
 COLUMNS = ["variable", "axis", "level", "x", "effect", "se"]
 
 
-def effect_curve(reference: Reference, columns: Columns, position: int, interacts: bool) -> pd.DataFrame:
+def effect_curves(references: Sequence[Reference], columns: Columns, leading: pd.DataFrame) -> pd.DataFrame:
+    """The curves of the `leading` rows of a table, each at its `place` among the columns and its loudest quantile."""
+    by_quantile, parts = {reference.quantile: reference for reference in references}, []
+    for row in leading.to_dict("records"):
+        reference = by_quantile.get(row.get("quantile"), references[0])
+        parts.append(_effect_curve(reference, columns, row["place"], row["shape"] == "interaction"))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
+
+
+def _effect_curve(reference: Reference, columns: Columns, position: int, interacts: bool) -> pd.DataFrame:
     """The effect on y along the variable; if it `interacts`, at a few levels of the modifier that matters most."""
     name = columns.names[position]
     reference = reference.without([name])

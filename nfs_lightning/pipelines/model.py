@@ -55,9 +55,8 @@ class ScreenModel:
         notes = [*dataset.notes, *data.notes]
         if settings.clip_outliers and not settings.quantile:
             design, wild = design.with_outliers_drawn_in()
-            notes += [f"Clipped {counted(wild, 'wild value')} of the response; clip_outliers turns that off."] * (
-                wild > 0
-            )
+            if wild:
+                notes.append(f"Clipped {counted(wild, 'wild value')} of the response; clip_outliers turns that off.")
         sample = factors.representative(POOL_SLOTS)
         sample = sample if len(sample) else np.arange(min(POOL_SLOTS, columns.shape[1]))
         design = replace(design, serial=is_time_series(design, settings, columns, sample))
@@ -69,7 +68,7 @@ class ScreenModel:
             notes.append(f"{len(data.reserved)} rows were reserved for the projection and not tested.")
         if settings.n_factors == "auto" and factors.evident >= factor_limit(*dataset.candidates.shape):
             notes.append("The factor count is at its automatic limit. If the scree shows more, set n_factors.")
-        ids = None if columns.ids is None else plain_labels(dataset.candidates.ids)  # type: ignore[arg-type]
+        ids = None if dataset.candidates.ids is None else plain_labels(dataset.candidates.ids)
         known = pd.concat([dataset.responses, dataset.covariates], axis=1)
         known = known.loc[:, ~known.columns.duplicated()]
         arrays = factors.projection.cpu(), factors.sketches.cpu(), factors.scree.cpu()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import torch
 from scipy import special
 
+from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.inference.multiplicity import adjust, cauchy_combination
 from nfs_lightning.pipelines.checkpoint import State, frame_state, restore_frame, save_checkpoint
 from nfs_lightning.pipelines.model import ScreenModel
@@ -91,15 +93,8 @@ class Screening:
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed, in sentences."""
-        design, facts = self.model.design, self.diagnostics
-        covariates = [name for name, owner in zip(design.names, design.owners, strict=True) if owner is None]
-        given = [f"{design.n_factors} factors"] * (design.n_factors > 0) + covariates[design.n_factors :][:8]
-        given += ["more covariates"] * (len(covariates) > design.n_factors + 8)
-        given += ["all the other variables"] * (len(covariates) < len(design.names))
-        notes = [
-            *self.model.notes,
-            f"Each variable was tested on {facts['rows']} rows, given {', '.join(given) or 'nothing'}.",
-        ]
+        facts = self.diagnostics
+        notes = [*self.model.notes, f"Each variable was tested on {facts['rows']} rows, given {self._held_fixed()}."]
         if facts["clusters"]:
             notes.append(f"Rows may depend on each other within each of {facts['clusters']} clusters.")
         elif order := facts["autoregression_order"]:
@@ -113,18 +108,29 @@ class Screening:
             notes.append("Not tested: " + "; ".join(f"{count} {status}" for status, count in untested.items()) + ".")
         return (*notes, *self.remarks)
 
+    def _held_fixed(self) -> str:
+        design = self.model.design
+        covariates = design.names[design.n_factors : design.owners.count(None)]
+        parts = [counted(design.n_factors, "factor")] if design.n_factors else []
+        if covariates:
+            parts.append(listed(covariates))
+        if design.holds_candidates:
+            parts.append("all the other variables")
+        return " and ".join(parts) or "nothing"
+
     def join(self, later: "Screening") -> Self:
         """This result and a retest of it, with q-values over both. A repeated name takes its new row."""
         require(self.run_id == later.run_id, "Only a screen and its retests can be joined.")
-        unnamed = all(each.table.index.equals(pd.RangeIndex(len(each.table))) for each in (self, later))
         table, curves = later.table, later.curves
-        if unnamed:
-            table = table.set_axis(table.index + len(self.table))
-            curves = curves.assign(variable=curves["variable"] + len(self.table))
-        curves = pd.concat(
-            [part for part in (self.curves[~self.curves["variable"].isin(table.index)], curves) if len(part)]
-            or [curves]
-        )
+        if self.table.index.dtype.kind == "i" and table.index.equals(pd.RangeIndex(len(table))):
+            start = self.table.index.max() + 1  # unnamed columns are numbered on from the earlier ones
+            table, curves = table.set_axis(table.index + start), curves.assign(variable=curves["variable"] + start)
+            if "accounted_by" in table:
+                table["accounted_by"] = [
+                    name + start if isinstance(name, Integral) else name for name in table["accounted_by"]
+                ]
+        kept = self.curves[~self.curves["variable"].isin(table.index)]
+        curves = pd.concat([kept, curves]) if len(kept) and len(curves) else max(kept, curves, key=len)
         return replace(
             self,
             table=self._joined(self.table, table),

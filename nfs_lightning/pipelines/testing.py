@@ -1,5 +1,6 @@
 """Testing columns against a fitted model: the part that a screen and a retest share."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -10,8 +11,9 @@ import torch
 
 from nfs_lightning.data.blocks import split
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.pipelines import curves, sets
+from nfs_lightning.pipelines import sets
 from nfs_lightning.pipelines.checkpoint import State
+from nfs_lightning.pipelines.curves import effect_curves
 from nfs_lightning.pipelines.journal import Journal
 from nfs_lightning.pipelines.model import ScreenModel
 from nfs_lightning.pipelines.reference import across_quantiles, concatenate
@@ -54,15 +56,13 @@ def _test_variables(model: ScreenModel, columns: Columns, job: Job, stage: str) 
 
     def test_block(positions: np.ndarray) -> State:
         measures = [reference.measure(all_probes, columns, positions[:, None]) for reference in model.references]
-        return job.journal.store(
-            f"{stage}block-{positions[0]}", {"positions": torch.tensor(positions), "measures": measures}
-        )
+        block = {"positions": torch.tensor(positions), "measures": measures}
+        return job.journal.store(f"{stage}block-{positions[0]}", block)
 
     earlier, mine = team.by_leader(lambda: job.journal.recall(f"{stage}block-*")), []
-    pending = np.setdiff1d(
-        np.arange(total), [position for block in earlier for position in block["positions"].tolist()]
-    )
-    size, done = min(model.references[0].block_size, -(-total // team.size)), total - len(pending)
+    finished = [position for block in earlier for position in block["positions"].tolist()]
+    pending = np.setdiff1d(np.arange(total), finished)
+    size, done = min(model.references[0].block_size, math.ceil(total / team.size)), total - len(pending)
     for block in team.work(test_block, split(pending, size)):
         mine.append(block)
         done = min(total, done + team.size * len(block["positions"]))
@@ -99,28 +99,12 @@ def _follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: J
     pairs = np.array(list({frozenset(pair): pair for pair in [*top_pairs, *map(tuple, pairs)]}.values()))
     group_table = pair_table = None
     if groups is not None:
-        group_table = with_q_values(
-            sets.group_table(model.references, columns, groups, table["p_value"].to_numpy()), settings
-        )
+        group_table = sets.group_table(model.references, columns, groups, table["p_value"].to_numpy())
+        group_table = with_q_values(group_table, settings)
     if len(pairs):
         pair_table = with_q_values(sets.pair_table(model.references[0], columns, pairs), settings)
-    return Screening(
-        table, model, _curves(model, columns, leading), _history(model), group_table, pair_table, tuple(notes), run_id
-    )
-
-
-def _curves(model: ScreenModel, columns: Columns, leading: pd.DataFrame) -> pd.DataFrame:
-    by_quantile = {reference.quantile: reference for reference in model.references}
-    parts = [
-        curves.effect_curve(
-            by_quantile.get(row.get("quantile"), model.references[0]),
-            columns,
-            row["place"],
-            row["shape"] == "interaction",
-        )
-        for row in leading.head(CURVES_KEPT).to_dict("records")
-    ]
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=curves.COLUMNS)
+    curves = effect_curves(model.references, columns, leading.head(CURVES_KEPT))
+    return Screening(table, model, curves, _history(model), group_table, pair_table, tuple(notes), run_id)
 
 
 def _history(model: ScreenModel) -> pd.DataFrame:

@@ -79,6 +79,14 @@ def test_joined_results_have_q_values_over_both(labelled, screen):
         first.join(screen(x, y))
 
 
+def test_unnamed_columns_are_numbered_on_when_joined(data, screen):
+    x = data.X.to_numpy()
+    first = screen(x[:, 3:], data.y.to_numpy())
+    joined = first.join(nfs.retest(first, x[:, :3]))
+    assert joined.table.index.tolist() == list(range(120))
+    assert {117, 118, 119} <= set(joined.selected) & set(joined.curves["variable"])
+
+
 def test_rows_that_do_not_match_are_named(data, labelled, path, screen):
     with pytest.raises(nfs.InputError, match="stranger"):
         nfs.retest(path, labelled[0].rename({"s7": "stranger"}))

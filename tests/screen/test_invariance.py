@@ -42,6 +42,13 @@ def test_rows_sorted_by_the_response_give_the_shuffled_answer(labelled, result, 
     assert_same(screen(x.loc[y.sort_values().index], y.sort_values()).table, result.table)
 
 
+def test_few_variables_that_all_follow_the_sorted_response_are_no_time_series(screen):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 6)) + 2 * random.normal(size=(400, 1))
+    y = x[:, 0] + x[:, 1] + random.normal(size=400)
+    assert_same(screen(x[y.argsort()], np.sort(y), trunk_steps=10).table, screen(x, y, trunk_steps=10).table)
+
+
 def test_block_size_does_not_matter(labelled, result, screen):
     assert_same(screen(*labelled, block_size=17).table, result.table)
 
