@@ -75,12 +75,16 @@ def higher_order(plan: Plan) -> Iterator[Row]:
 
 
 def pairs(plan: Plan) -> Iterator[Row]:
+    """The nulls are pairs with real main effects. Two neighbours of one curved signal do interact, and are left out."""
+    additive = np.array([(a, b) for a, b in combinations(range(24), 2) if a < 4 or a % 4 != b % 4])
     nulls, found, plain = [], [], []
     for seed in plan.seeds(16):
         effects = ["linear", "quadratic", "saturating", "bump"]
         data = nfs.simulate_factor_data(500, 500, effects=effects, strength=0.5, neighbours=5, seed=seed)
         y = data.y + 0.35 * data.own_parts[:, -1] * data.own_parts[:, -2]
-        result = nfs.screen(data.X, y, pairs=[data.X.columns[-2:].tolist(), *combinations(data.X.columns[:24], 2)])
+        result = nfs.screen(
+            data.X, y, pairs=[data.X.columns[-2:].tolist(), *data.X.columns.to_numpy()[additive].tolist()]
+        )
         nulls.append(result.pairs["p_value"].iloc[1:])
         found.append(result.pairs["p_value"].iloc[0])
         plain.append(result.table["p_value"].iloc[-2:])
