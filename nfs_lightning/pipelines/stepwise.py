@@ -21,6 +21,7 @@ from nfs_lightning.pipelines.sets import is_categorical
 from nfs_lightning.pipelines.single import omnibus_probes
 
 DRAWS, POOL_VARIABLES = 4096, 128
+EXPLAINED_AWAY = 0.01
 NOTABLE = 2.5
 """In standard errors: the least interaction that is held fixed, and the least correlation that accounts for a hit."""
 
@@ -95,7 +96,7 @@ class _Search:
             del self.picks[int(np.argmax(p_values))]
 
     def p_given_others(self, pick: int) -> float:
-        if self.categorical[pick]:
+        if self.categorical[pick] or len(self.picks) + len(self.earlier) == 1:
             return float(self.first_p_values[pick])
         return float(self.p_values(self.given([other for other in self.picks if other != pick]), np.array([pick]))[0])
 
@@ -123,13 +124,17 @@ class _Search:
         ] or self.references
 
     def nearest_signals(self, hits: np.ndarray) -> np.ndarray:
-        """For each hit, the name of the signal whose own part is most like its own, or None if none is alike."""
-        reference, signals = self.references[0], self.signals(self.picks)
+        """For each hit, the name of the signal whose own part is most like its own.
+
+        None if no signal is notably alike and the hit keeps its evidence given them all.
+        """
+        reference, references, signals = self.references[0], self.given(self.picks), self.signals(self.picks)
         names, nearest = np.fromiter([None, *signals], dtype=object), [torch.zeros(0, dtype=torch.long)]
         owns = [self._features(name, values)[0][0] for name, values in signals.items()]
         for positions in split(hits, reference.block_size):
             own = reference.variables(self.columns, positions).own
-            floor = own.new_full((len(own),), NOTABLE * own.shape[1] ** 0.5)
+            stands = self.p_values(references, positions) < EXPLAINED_AWAY
+            floor = own.new_tensor(stands * NOTABLE * own.shape[1] ** 0.5)
             nearest.append(torch.stack([floor, *((own @ signal).abs() for signal in owns)]).argmax(0).cpu())
         return names[torch.cat(nearest).numpy()]
 
