@@ -106,7 +106,7 @@ def _trunk_steps(n: int) -> int:
 def _network_inputs(design: Design) -> Tensor:
     """Later factors enter smaller, or a dozen weak ones would keep the networks from learning the strong ones."""
     inputs = design.inputs[design.by_relevance].clamp(-5, 5)
-    inputs[: design.evident] *= (LEADING / torch.arange(1, design.evident + 1)).clamp(max=1).to(inputs)[:, None]
+    inputs[: design.evident] *= (LEADING / torch.arange(1, design.evident + 1)).clamp(0.5, 1).to(inputs)[:, None]
     inputs[design.evident : design.n_factors] *= SPARE_FACTOR_WEIGHT
     return inputs
 
