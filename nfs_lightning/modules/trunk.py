@@ -16,14 +16,14 @@ LEARNING_RATE, WEIGHT_DECAY = 4e-2, 0.25
 class Trunk:
     """Cross-fitted copies of one deep ReLU network, stopped together on their out-of-fold `loss`.
 
-    `inputs` is (c, n), `target` (n,), and `units` (n,) numbers the rows or their clusters at random. All is float64,
-    in which training does not magnify rounding into different p-values.
+    `inputs` is (c, n), `target` (n,), and `units` (n,) numbers the rows or their clusters at random. Training magnifies
+    rounding, so it runs in float64, on data rounded to float32 to wipe out the traces of their units and order.
     """
 
     def __init__(
         self, inputs: Tensor, target: Tensor, units: Tensor, loss: Callable[[Tensor], Tensor], seed: int
     ) -> None:
-        self.inputs, self.target, self.loss = inputs, target, loss
+        self.inputs, self.target, self.loss = inputs.float().double(), target.float().double(), loss
         self.folds, self.shuffled = units % FOLDS, units.argsort(stable=True)
         self.networks = BatchedMLP(FOLDS, len(inputs), WIDTH, DEPTH, seed).to(inputs)
 
