@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from nfs_lightning.api import retest as retest
     from nfs_lightning.api import screen as screen
     from nfs_lightning.api import select as select
-    from nfs_lightning.data.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
     from nfs_lightning.data.reading import read_table as read_table
     from nfs_lightning.data.simulators import simulate_factor_data as simulate_factor_data
     from nfs_lightning.data.sparse_designs import simulate_sparse as simulate_sparse
@@ -24,12 +23,13 @@ if TYPE_CHECKING:
     from nfs_lightning.inference.metrics import Size as Size
     from nfs_lightning.inference.selection_metrics import CheckLoss as CheckLoss
     from nfs_lightning.inference.selection_metrics import SureScreeningRate as SureScreeningRate
-    from nfs_lightning.inference.tester import ScreeningTester as ScreeningTester
-    from nfs_lightning.modules.nets import RegressionNet as RegressionNet
-    from nfs_lightning.modules.nets import ScoreNet as ScoreNet
-    from nfs_lightning.modules.quantile_ridge import QuantileRidge as QuantileRidge
-    from nfs_lightning.reporting.results import ScreenResult as ScreenResult
-    from nfs_lightning.reporting.results import SelectResult as SelectResult
+    from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
+    from nfs_lightning.screening.nets import RegressionNet as RegressionNet
+    from nfs_lightning.screening.nets import ScoreNet as ScoreNet
+    from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
+    from nfs_lightning.screening.tester import ScreeningTester as ScreeningTester
+    from nfs_lightning.selection.quantile_ridge import QuantileRidge as QuantileRidge
+    from nfs_lightning.selection.select_result import SelectResult as SelectResult
     from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
     from nfs_lightning.settings.select import SelectSettings as SelectSettings
 
@@ -37,18 +37,19 @@ _EXPORTS = {
     "api": ["screen", "retest", "select", "load"],
     "errors": ["InputError"],
     "estimators": ["ScreenSelector", "QuantileSelector"],
-    "reporting.results": ["ScreenResult", "SelectResult"],
+    "screening.screen_result": ["ScreenResult"],
+    "selection.select_result": ["SelectResult"],
     "settings.screen": ["ScreenSettings"],
     "settings.select": ["SelectSettings"],
     "data.reading": ["read_table"],
-    "data.datamodule": ["DiversifiedFactorDataModule"],
+    "screening.datamodule": ["DiversifiedFactorDataModule"],
     "data.simulators": ["simulate_factor_data"],
     "data.sparse_designs": ["simulate_sparse", "simulate_time_series"],
-    "modules.nets": ["RegressionNet", "ScoreNet"],
-    "modules.quantile_ridge": ["QuantileRidge"],
+    "screening.nets": ["RegressionNet", "ScoreNet"],
+    "selection.quantile_ridge": ["QuantileRidge"],
     "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
     "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
-    "inference.tester": ["ScreeningTester"],
+    "screening.tester": ["ScreeningTester"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

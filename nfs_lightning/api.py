@@ -9,16 +9,19 @@ import pandas as pd
 from pytorch_lightning.loggers import Logger
 
 from nfs_lightning.data.inputs import as_columns, as_dataset
-from nfs_lightning.pipelines import screening, selection
-from nfs_lightning.pipelines.checkpoint import load_checkpoint
-from nfs_lightning.pipelines.retest import run_retest
-from nfs_lightning.pipelines.screen import run_screen
-from nfs_lightning.pipelines.select import run_select
-from nfs_lightning.pipelines.sharding import Team, launch
-from nfs_lightning.pipelines.testing import Job, Progress
-from nfs_lightning.reporting.progress import progress_bar
-from nfs_lightning.reporting.results import Result, ScreenResult, SelectResult
+from nfs_lightning.reporting.progress import Progress, progress_bar
+from nfs_lightning.reporting.results import Result
 from nfs_lightning.reporting.tracking import log_result
+from nfs_lightning.runtime.checkpoint import load_checkpoint
+from nfs_lightning.runtime.sharding import Team, launch
+from nfs_lightning.screening import screen_result as screening
+from nfs_lightning.screening.method import run_screen
+from nfs_lightning.screening.retest import run_retest
+from nfs_lightning.screening.screen_result import ScreenResult
+from nfs_lightning.screening.testing import Job
+from nfs_lightning.selection import select_result as selection
+from nfs_lightning.selection.procedure import run_select
+from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.devices import DeviceSettings
 from nfs_lightning.settings.screen import ScreenSettings
@@ -78,7 +81,7 @@ def screen(
     def work(team: Team, advance: Progress | None) -> list[Result]:
         job = Job(team, members, pairs, progress=advance)
         found = run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
-        return [ScreenResult.of(each) for each in found.values()]
+        return list(found.values())
 
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
@@ -106,7 +109,7 @@ def retest(
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
         job = Job(team, members, pairs, progress=advance)
-        return [ScreenResult.of(run_retest(earlier_screen(checkpoint, team), columns, job))]
+        return [(run_retest(earlier_screen(checkpoint, team), columns, job))]
 
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
@@ -133,7 +136,7 @@ def select(
     dataset = as_dataset(X, y, condition_on=condition_on)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
-        return [SelectResult.of(run_select(dataset, name, chosen, team.device, advance)) for name in dataset.responses]
+        return [(run_select(dataset, name, chosen, team.device, advance)) for name in dataset.responses]
 
     return _run(work, DeviceSettings(accelerator), logger, progress)
 

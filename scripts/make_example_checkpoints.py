@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import nfs_lightning as nfs
-from nfs_lightning.pipelines.checkpoint import VERSION
+from nfs_lightning.runtime.checkpoint import VERSION
 
 FOLDER = Path(__file__).parents[1] / "checkpoints"
 

@@ -13,7 +13,19 @@ import nfs_lightning as nfs
 from nfs_lightning.cli import main
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["errors", "settings", "data", "modules", "inference", "pipelines", "reporting", "api", "estimators", "cli"]
+LAYERS = [
+    "errors",
+    "settings",
+    "data",
+    "runtime",
+    "inference",
+    "reporting",
+    "selection",
+    "screening",
+    "api",
+    "estimators",
+    "cli",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -18,8 +18,8 @@ from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
-    from nfs_lightning.pipelines.testing import Job
     from nfs_lightning.reporting.results import Result
+    from nfs_lightning.screening.testing import Job
 
 DEMO_EFFECTS = ("linear", "quadratic", "threshold", "wave", "saturating", "interaction")
 DEMO_FILE = "demo_data.csv"
@@ -67,12 +67,11 @@ def retest(request: Request) -> Plan:
 
     def work(job: "Job", journal: Path) -> list["Result"]:
         from nfs_lightning.api import earlier_screen
-        from nfs_lightning.pipelines.retest import run_retest
-        from nfs_lightning.reporting.results import ScreenResult
+        from nfs_lightning.screening.retest import run_retest
 
         earlier = earlier_screen(checkpoint, job.team)
         later = run_retest(earlier, columns, replace(job, **sets), tuple(n for n in notes if n not in earlier.notes))
-        return [earlier.join(later) if request.settings(RetestSettings).join else ScreenResult.of(later)]
+        return [earlier.join(later) if request.settings(RetestSettings).join else (later)]
 
     return Plan(work)
 
@@ -83,10 +82,9 @@ def select(request: Request) -> Plan:
     targets = list(dataset.responses)
 
     def work(job: "Job", journal: Path) -> list["Result"]:
-        from nfs_lightning.pipelines.select import run_select
-        from nfs_lightning.reporting.results import SelectResult
+        from nfs_lightning.selection.procedure import run_select
 
-        return [SelectResult.of(run_select(dataset, name, settings, job.team.device, job.progress)) for name in targets]
+        return [(run_select(dataset, name, settings, job.team.device, job.progress)) for name in targets]
 
     return Plan(work, targets)
 
@@ -96,11 +94,10 @@ PLANNERS = {planner.__name__: planner for planner in (demo, screen, retest, sele
 
 def _screening(dataset: Dataset, settings: ScreenSettings, sets: dict[str, Any], inputs: dict[str, Any]) -> Plan:
     def work(job: "Job", journal: Path) -> list["Result"]:
-        from nfs_lightning.pipelines.screen import run_screen
-        from nfs_lightning.reporting.results import ScreenResult
+        from nfs_lightning.screening.method import run_screen
 
         found = run_screen(dataset, settings, replace(job, **sets), resume_dir=journal, **inputs)
-        return [ScreenResult.of(each) for each in found.values()]
+        return list(found.values())
 
     return Plan(work, list(dataset.responses))
 

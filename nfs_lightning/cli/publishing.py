@@ -9,12 +9,12 @@ import pandas as pd
 from nfs_lightning.cli.commands import DEMO_FILE, Plan
 from nfs_lightning.cli.folder import RunFolder
 from nfs_lightning.cli.request import Request
-from nfs_lightning.pipelines.checkpoint import atomic_file
 from nfs_lightning.reporting.pages import report_page
 from nfs_lightning.reporting.results import Result
 from nfs_lightning.reporting.spreadsheet import as_csv
 from nfs_lightning.reporting.tracking import log_result
 from nfs_lightning.reporting.wandb_runs import wandb_run
+from nfs_lightning.runtime.checkpoint import atomic_file
 from nfs_lightning.settings.run import RunSettings
 
 

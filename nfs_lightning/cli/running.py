@@ -14,8 +14,8 @@ from nfs_lightning.settings.devices import DeviceSettings
 from nfs_lightning.settings.run import RunSettings
 
 if TYPE_CHECKING:
-    from nfs_lightning.pipelines.sharding import Team
     from nfs_lightning.reporting.results import Result
+    from nfs_lightning.runtime.sharding import Team
 
 
 def run(request: Request) -> None:
@@ -26,7 +26,7 @@ def run(request: Request) -> None:
         require(launched == 1, f"torchrun started {launched} processes: give --devices and --num-nodes to match.")
         RunFolder.choose(request, plan.targets)  # a refusal need not wait for PyTorch
     from nfs_lightning.cli.publishing import publish
-    from nfs_lightning.pipelines.sharding import launch
+    from nfs_lightning.runtime.sharding import launch
 
     def job(team: "Team") -> None:
         try:
@@ -52,9 +52,9 @@ def _claim(request: Request, plan: Plan) -> tuple[RunFolder, bool]:
 
 
 def _work(plan: Plan, team: "Team", folder: RunFolder, resumed: bool, overwrite: bool) -> Sequence["Result"]:
-    from nfs_lightning.pipelines.journal import ChangedJobError
-    from nfs_lightning.pipelines.testing import Job
     from nfs_lightning.reporting.progress import progress_bar
+    from nfs_lightning.screening.journal import ChangedJobError
+    from nfs_lightning.screening.testing import Job
 
     try:
         with progress_bar(team.leads and sys.stderr.isatty()) as advance:

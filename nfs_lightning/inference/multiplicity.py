@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nfs_lightning.inference.calibration import SMALLEST_P
+SMALLEST_P = 1e-300
 
 
 def adjust(p_values: np.ndarray, correction: str = "bh") -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from nfs_lightning.modules.check_loss import check_loss
+from nfs_lightning.inference.check_loss import check_loss
 from nfs_lightning.settings.declaration import require
 
 

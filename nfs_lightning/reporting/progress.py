@@ -1,11 +1,12 @@
 """The progress bar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
-from nfs_lightning.pipelines.testing import Progress
+Progress = Callable[[int, int], None]
+"""Called with the number of steps done, and their total."""
 
 
 @contextmanager

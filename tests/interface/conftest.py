@@ -67,4 +67,4 @@ def run(capsys):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing is most of a small run's time."""
-    monkeypatch.setattr("nfs_lightning.reporting.results.Presentation.images", lambda result: {})
+    monkeypatch.setattr("nfs_lightning.reporting.results.Result.images", lambda result: {})

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import nfs_lightning as nfs
-from nfs_lightning.data.blocks import read_block
-from nfs_lightning.modules.conditioning import condition
-from nfs_lightning.modules.variables import Variables
+from nfs_lightning.runtime.blocks import read_block
+from nfs_lightning.screening.conditioning import condition
+from nfs_lightning.screening.variables import Variables
 
 
 @pytest.fixture(scope="session")

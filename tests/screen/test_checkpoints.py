@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import nfs_lightning as nfs
-from nfs_lightning.pipelines import checkpoint
+from nfs_lightning.runtime import checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "checkpoints"
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from scipy import linalg, signal, stats
 
 import nfs_lightning as nfs
-from nfs_lightning.inference.autoregression import fit_autoregression
-from nfs_lightning.inference.calibration import pooled_p_values
 from nfs_lightning.inference.multiplicity import adjust, cauchy_combination
-from nfs_lightning.inference.noise import ClusteredNoise, Noise, SerialNoise
-from nfs_lightning.inference.score_tests import Component, ScoreTest, chi_square_log_sf
-from nfs_lightning.modules.gram import Gram
+from nfs_lightning.screening.autoregression import fit_autoregression
+from nfs_lightning.screening.calibration import pooled_p_values
+from nfs_lightning.screening.gram import Gram
+from nfs_lightning.screening.noise import ClusteredNoise, Noise, SerialNoise
+from nfs_lightning.screening.score_tests import Component, ScoreTest, chi_square_log_sf
 
 P_VALUES = st.lists(st.floats(1e-12, 1), min_size=1, max_size=30).map(np.array)
 

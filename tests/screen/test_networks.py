@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nfs_lightning as nfs
-from nfs_lightning.modules.conditioning import condition
-from nfs_lightning.modules.networks import BatchedMLP
-from nfs_lightning.modules.plan import TrainingPlan
-from nfs_lightning.modules.ranks import normal_scores
-from nfs_lightning.modules.variables import Variables
+from nfs_lightning.screening.conditioning import condition
+from nfs_lightning.screening.networks import BatchedMLP
+from nfs_lightning.screening.plan import TrainingPlan
+from nfs_lightning.screening.ranks import normal_scores
+from nfs_lightning.screening.variables import Variables
 
 NETS = [nfs.RegressionNet, nfs.ScoreNet]
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nfs_lightning as nfs
-from nfs_lightning.modules import hinges
-from nfs_lightning.modules.smoothing import difference_offsets, smoothed_derivative
-from nfs_lightning.modules.variables import Layout
+from nfs_lightning.screening import hinges
+from nfs_lightning.screening.smoothing import difference_offsets, smoothed_derivative
+from nfs_lightning.screening.variables import Layout
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from nfs_lightning.modules.check_loss import KERNELS, check_loss, check_score, kernel_density, smoothed_check_loss
+from nfs_lightning.inference.check_loss import KERNELS, check_loss, check_score, kernel_density, smoothed_check_loss
 
 DENSITIES = {
     "gaussian": (stats.norm.pdf, 10),

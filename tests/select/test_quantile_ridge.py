@@ -7,11 +7,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from nfs_lightning.data.sparse_designs import simulate_sparse
 from nfs_lightning.errors import InputError
+from nfs_lightning.inference import newton
+from nfs_lightning.inference.check_loss import KERNELS
 from nfs_lightning.inference.selection_metrics import SureScreeningRate
-from nfs_lightning.modules import newton
-from nfs_lightning.modules.check_loss import KERNELS
-from nfs_lightning.modules.quantile_ridge import QuantileRidge
-from nfs_lightning.modules.training import quiet_lightning
+from nfs_lightning.runtime.quiet_trainer import quiet_lightning
+from nfs_lightning.selection.quantile_ridge import QuantileRidge
 
 
 def tensors(n, p, noise="t2", design="compound", seed=0):

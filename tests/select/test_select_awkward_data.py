@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from nfs_lightning.data.sparse_designs import simulate_sparse
 from nfs_lightning.errors import InputError
-from nfs_lightning.modules import newton
-from nfs_lightning.modules.check_loss import KERNELS
+from nfs_lightning.inference import newton
+from nfs_lightning.inference.check_loss import KERNELS
 from nfs_lightning.settings.select import SelectSettings
 
 few_examples = settings(max_examples=15, derandomize=True, database=None, deadline=None)

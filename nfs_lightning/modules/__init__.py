@@ -1,1 +1,0 @@
-"""The Lightning modules, their heads and their smoothing."""

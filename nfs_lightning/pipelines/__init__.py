@@ -1,1 +1,0 @@
-"""Screen, retest and select, composed from the parts; sharding and checkpoints."""

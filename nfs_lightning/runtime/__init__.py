@@ -1,0 +1,1 @@
+"""Blocks, devices, sharding, the journal, checkpoints and the quiet Trainer."""

@@ -1,0 +1,94 @@
+"""Several devices and nodes. Each process gets its own variables and all the rows; no gradient is ever shared."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor, distributed
+
+from nfs_lightning.errors import InputError
+from nfs_lightning.runtime.blocks import Item, Output, Share
+from nfs_lightning.runtime.quiet_trainer import quiet_lightning
+from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.devices import DeviceSettings
+
+Value = TypeVar("Value")
+
+
+class Team(Share):
+    """The processes of one job, as one of them sees it. This is the team of one."""
+
+    size, leads = 1, True
+
+    def by_leader(self, job: Callable[[], Value]) -> Value:
+        """Do `job` once, in the first process, and give every process its value, which must be on the CPU."""
+        return job()
+
+    def gather(self, values: list[Value]) -> list[Value]:
+        """Every process's `values`, joined."""
+        return values
+
+
+class FabricTeam(Team):
+    """A team that Lightning launched. An InputError in one process is raised in all, so that none is left waiting."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        super().__init__(fabric.device)
+        self.rank, self.size, self.leads = fabric.global_rank, fabric.world_size, fabric.is_global_zero
+        self.parent = os.getppid()
+
+    def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
+        errors = []
+        try:
+            for item in items[self.rank :: self.size]:
+                if not self.leads and os.getppid() != self.parent:
+                    raise SystemExit(1)  # its launcher was killed, and nobody is left to take the results
+                yield job(item)
+        except InputError as error:
+            errors.append(error)
+        for first in self.gather(errors):
+            raise first
+
+    def total(self, tensor: Tensor) -> Tensor:
+        distributed.all_reduce(tensor)
+        return tensor
+
+    def by_leader(self, job: Callable[[], Value]) -> Value:
+        values: list[Any] = list(self.work(lambda _: job(), [None])) or [None]
+        distributed.broadcast_object_list(values)
+        return values[0]
+
+    def gather(self, values: list[Value]) -> list[Value]:
+        shares: list[Any] = [None] * self.size
+        distributed.all_gather_object(shares, values)
+        return [value for share in shares for value in share]
+
+
+def lone_device(settings: DeviceSettings) -> torch.device:
+    """The device for a job that runs in one process."""
+    wants_gpu = settings.accelerator in ("cuda", "gpu")
+    require(torch.cuda.is_available() or not wants_gpu, "No CUDA GPU is available: use accelerator='cpu'.")
+    return torch.device("cuda" if settings.accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
+    """Do `job` in every process that `settings` ask for, or that torchrun or SLURM started, and return its value."""
+    device = lone_device(settings)
+    if settings.devices == settings.num_nodes == 1:
+        return job(Team(device))
+    available = torch.cuda.device_count() if device.type == "cuda" else settings.devices
+    require(settings.devices <= available, f"devices={settings.devices}, but this machine has {available} GPUs.")
+    threads = torch.get_num_threads()
+    with quiet_lightning():
+        fabric = Fabric(accelerator=device.type, devices=settings.devices, num_nodes=settings.num_nodes)
+        try:
+            return fabric.launch(lambda fabric: job(FabricTeam(fabric)))
+        except (KeyboardInterrupt, SystemExit):
+            children = getattr(fabric.strategy.launcher, "procs", [])
+            while children:  # off Lightning's list first, or its watchdog would answer by killing this process
+                children.pop().kill()
+            raise
+        finally:
+            torch.set_num_threads(threads)

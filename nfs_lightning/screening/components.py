@@ -1,0 +1,99 @@
+"""Leading principal components of the standardised candidates, in passes over blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.runtime.blocks import Block, Share, block_size, read_block, split
+
+GRAM_LIMIT = 2048
+"""The largest side of a Gram matrix that is decomposed exactly."""
+RESIDENT_CELLS = 2**25
+"""The most cells that are held in memory at once to form the d × d Gram matrix."""
+SUBSPACE_PASSES, OVERSAMPLING = 4, 16
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The columns from which factors are estimated."""
+
+    columns: Columns
+    share: Share
+    known: Tensor | None = None
+    """An orthonormal basis (n, c) of the covariates. A column in its span is no evidence about the factors."""
+
+    def blocks(self) -> Iterator[Block]:
+        """This process's blocks."""
+        n, d = self.columns.shape
+        size = max(32, block_size(n, self.share.device))
+        return self.share.work(self.read, split(np.arange(d), size))
+
+    def read(self, positions: np.ndarray) -> Block:
+        """A block in which the columns that say nothing about the factors are zero."""
+        block = read_block(self.columns, positions, self.share.device)
+        levels = self.columns.levels
+        if levels:
+            block.values[[len(levels.get(name, ())) > 2 for name in self.columns.names[positions]]] = 0
+        if self.known is not None:
+            block.values[(block.values @ self.known).square().sum(1) > (1 - 1e-9) * len(self.known)] = 0
+        return block
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=self.share.device)
+
+
+def leading_components(panel: Panel, count: int) -> tuple[Tensor, Tensor, int]:
+    """Up to `count` orthonormal component scores (n, k), their shares of the variance (k,), and the columns used."""
+    n, d = panel.columns.shape
+    if d < min(n, GRAM_LIMIT) and n * d <= RESIDENT_CELLS:
+        scores, strengths, energies = _from_column_gram(panel, count)
+    elif n <= GRAM_LIMIT:
+        scores, strengths, energies = _from_row_gram(panel, count)
+    else:
+        scores, strengths, energies = _from_subspace_iteration(panel, count)
+    real = strengths > 1e-12 * energies.sum()
+    return scores[:, real], strengths[real] / energies.sum(), int((energies > 0).sum())
+
+
+def _top_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    strengths, directions = torch.linalg.eigh(matrix)
+    return directions[:, -count:].flip(1), strengths[-count:].flip(0)
+
+
+def _from_column_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    values = panel.zeros(*reversed(panel.columns.shape))
+    for block in panel.blocks():
+        values[block.positions] = block.values
+    values = panel.share.total(values)
+    gram = values @ values.T
+    loadings, strengths = _top_eigenpairs(gram, count)
+    return torch.nn.functional.normalize(values.T @ loadings, dim=0), strengths, gram.diagonal()
+
+
+def _from_row_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    gram, energies = _times_gram(panel, None)
+    return *_top_eigenpairs(gram, count), energies
+
+
+def _from_subspace_iteration(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    shape = panel.columns.shape[0], count + OVERSAMPLING
+    image = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(panel.share.device)
+    for _ in range(SUBSPACE_PASSES):
+        basis = torch.linalg.qr(image).Q
+        image, energies = _times_gram(panel, basis)
+    rotation, strengths = _top_eigenpairs(basis.T @ image, count)
+    return basis @ rotation, strengths, energies
+
+
+def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
+    """XXᵀ · basis (XXᵀ itself for None) in one pass, and each column's sum of squares."""
+    n, d = panel.columns.shape
+    product, energies = panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d)
+    for positions, values, _ in panel.blocks():
+        product.addmm_(values.T, values if basis is None else values @ basis)
+        energies[positions] = torch.linalg.vector_norm(values, dim=1).square()
+    return panel.share.total(product), panel.share.total(energies)

@@ -1,0 +1,182 @@
+"""Unpenalised quantile fits of small models, and the likelihood statistic that compares two of them."""
+
+import math
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
+from nfs_lightning.inference.newton import Expansion, damped, minimise
+from nfs_lightning.selection.elimination import independent_columns
+
+TOLERANCE = 0.01
+"""On a fit's summed loss, in bandwidths: about 0.02 on the scale of the statistic."""
+LEAST_WINDOW = 12
+"""The kernel covers at least this many rows, and two more for each base column."""
+LEAST_TAIL_ROWS = 5
+"""The fewest rows beyond a quantile that allow a fit."""
+LEAST_BANDWIDTH = 1e-7
+"""In units of the response's spread. A fit that reaches it is exact."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The best fit of the intercept, the covariates and some of the candidates."""
+
+    members: tuple[int, ...]
+    point: Tensor
+    """The coefficients of the base columns, then those of the members, then the bandwidth."""
+    loss: float
+    residual: Tensor
+    score: Tensor
+    dispersion: float
+    """mean ℓ′² / mean ℓ″, which tends to τ(1 − τ)/f(0): twice a drop in loss over this is χ² under the null."""
+    hessian: Tensor
+    converged: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    @property
+    def slopes(self) -> Tensor:
+        return self.point[-1 - self.size : -1]
+
+
+def logarithmic_mean(first: float, second: float) -> float:
+    return first if math.isclose(first, second) else (first - second) / math.log(first / second)
+
+
+def likelihood_ratio(first: Fit, second: Fit) -> float:
+    """How much better the second fit is, on the χ² scale. The models need not be nested.
+
+    This integrates 2 · d(loss)/dispersion from one fit to the other, with the dispersion linear in the loss.
+    """
+    return 2 * (first.loss - second.loss) / logarithmic_mean(first.dispersion, second.dispersion)
+
+
+class QuantileLikelihood:
+    """Fits of a response (n,) with unit spread on `base` (n, b), which always stays, and some of `candidates` (n, p).
+
+    Each fit minimises Σᵢ ℓ(rᵢ) − n·a·h over the coefficients and the bandwidth h together, which is convex. At the
+    minimum the kernel covers a fixed share of the residuals, so h follows the noise however much the model explains.
+    The constant a makes h equal `bandwidth` standard deviations of normal noise. The first base column is constant.
+    """
+
+    def __init__(
+        self, base: Tensor, candidates: Tensor, response: Tensor, quantile: float, bandwidth: float, kernel: str
+    ) -> None:
+        self.base, self.candidates, self.response = base, candidates, response
+        self.quantile, self.bandwidth, self.kernel = quantile, bandwidth, KERNELS[kernel]
+        self.rows = len(response)
+        peak = float(self.kernel.moment(torch.zeros(())))
+        least_loss = float(smoothed_check_loss(torch.linspace(-12, 12, 961).double(), quantile, 1, kernel).min())
+        widest = self.rows * least_loss / peak  # as h → ∞
+        needed = min(LEAST_WINDOW + 2 * base.shape[1], 0.95 * widest)
+        self.window = max(widest / math.hypot(1, 1 / bandwidth), needed)
+        """The number of rows under the kernel. A model with as many coefficients would interpolate them."""
+        self.coverage = self.window * peak / self.rows
+        self.tied_share = (int(response.unique(return_counts=True)[1].max()) - 1) / self.rows
+        self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
+        self.fits: dict[frozenset[int], Fit] = {}
+
+    @property
+    def capacity(self) -> int:
+        """The most candidates that one model can hold."""
+        return max(int(0.75 * self.window) - self.base.shape[1], 0)
+
+    def holding(self, columns: Tensor) -> Self:
+        """The same likelihood with the leading standardised columns (n, r) in its base, up to a third of its room."""
+        other, base = copy(self), torch.cat([self.base, columns[:, : self.capacity // 3]], dim=1)
+        other.base, other.fits = base[:, independent_columns(base)], {}
+        return other
+
+    def design(self, members: Iterable[int]) -> Tensor:
+        """The base columns and the members (n, b + k)."""
+        return torch.cat([self.base, self.candidates[:, list(members)]], dim=1)
+
+    def fit(self, members: Iterable[int] = (), near: Fit | None = None) -> Fit:
+        """The fit of these candidates, started from that of a similar model. Each model is fitted once."""
+        members = tuple(members)
+        key = frozenset(members)
+        if key not in self.fits:
+            self.fits[key] = self.solve(members, near, TOLERANCE)
+        return self.fits[key]
+
+    def solve(self, members: tuple[int, ...], near: Fit | None, tolerance: float) -> Fit:
+        """Fit afresh, to within `tolerance` bandwidths of the least summed loss."""
+        design = self.design(members)
+        minimum = minimise(
+            lambda point: self._expand(design, point, tolerance), self._start(design, near), _keep_bandwidth_positive
+        )
+        residual, bandwidth = self.response - design @ minimum.point[:-1], float(minimum.point[-1])
+        score = self.quantile - self.kernel.distribution(residual / -bandwidth)
+        hessian = minimum.expansion.hessian(1e-3)
+        variance = float(score @ score) + 1e-6 * self.rows  # an exact fit has no score at all
+        overfit = 1 - design.shape[1] / self.window
+        dispersion = variance / float(hessian[0, 0]) / max(overfit, 0.1)
+        return Fit(
+            members, minimum.point, minimum.expansion.value, residual, score, dispersion, hessian, minimum.converged
+        )
+
+    def statistic(self, smaller: Fit, larger: Fit) -> float:
+        """The likelihood ratio for one more variable, with no row counting for more than its rank can show.
+
+        A row whose residual was the r-th most extreme on its side gives at most 2 log(n/2r). Without that limit, a
+        column that is large in only a few rows would be selected whenever those rows happened to be outliers.
+        """
+        gains = 2 * (self._row_losses(smaller) - self._row_losses(larger))
+        gains = gains[smaller.residual.argsort()] / logarithmic_mean(smaller.dispersion, larger.dispersion)
+        ranks = torch.arange(1, self.rows + 1, dtype=gains.dtype, device=gains.device)
+        limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
+        ratio = likelihood_ratio(smaller, larger)
+        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits).sum())))
+
+    def _row_losses(self, fit: Fit) -> Tensor:
+        bandwidth = fit.point[-1]
+        return fit.residual * fit.score + bandwidth * (self.kernel.moment(fit.residual / bandwidth) - self.coverage)
+
+    def _start(self, design: Tensor, near: Fit | None) -> Tensor:
+        """Least squares on the nearby fit's values plus its scores, which no outlier can pull.
+
+        The bandwidth starts wider in proportion to what the new model loses.
+        """
+        if near is None:
+            start = design.new_zeros(design.shape[1] + 1)
+            start[0] = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
+            start[-1] = max(self.bandwidth, 0.5)
+            return start
+        fitted = self.response - near.residual
+        working = fitted + near.score * (self.rows / float(near.hessian[0, 0]))
+        coefficients = torch.linalg.solve_ex(design.T @ design, working @ design).result
+        lost = float((working - design @ coefficients).norm() / (working - fitted).norm().clamp(min=self.floor))
+        return torch.cat([coefficients, near.point[-1:] * max(lost, 0.5)])
+
+    def _expand(self, design: Tensor, point: Tensor, tolerance: float) -> Expansion:
+        """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
+        bandwidth = float(point[-1])
+        residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
+        scaled = (residual / bandwidth).clamp(-20, 20)
+        score = self.quantile - self.kernel.distribution(-scaled)
+        target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
+        excess = float(self.kernel.moment(scaled).sum()) - target
+
+        def hessian(damping: float) -> Tensor:
+            curvature = self.kernel.density(scaled) / bandwidth
+            columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
+            gram = (columns.T * damped(curvature, residual, bandwidth, damping)) @ columns
+            gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
+            return gram
+
+        value = float(residual @ score) + bandwidth * (excess + target * barrier)
+        gradient = torch.cat([-score @ design, point.new_tensor([excess - target * barrier])])
+        return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value))
+
+
+def _keep_bandwidth_positive(point: Tensor, step: Tensor) -> Tensor:
+    """Take the step, shortened so that the bandwidth keeps at least a quarter of its value."""
+    return torch.sub(point, step, alpha=1 / max(1, float(step[-1]) / (0.75 * float(point[-1]))))

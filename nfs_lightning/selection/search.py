@@ -1,0 +1,195 @@
+"""Likelihood-based post-screening selection (LIPS): the vanilla walk, and the sequential search with competition."""
+
+import math
+from dataclasses import replace
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+from nfs_lightning.selection.likelihood import Fit, QuantileLikelihood, likelihood_ratio
+from nfs_lightning.selection.proposals import Scout, best_among, deletion_order
+from nfs_lightning.selection.threshold import Threshold, serial_inflation
+
+SMALL = 100
+"""Up to this many candidates, the first crowd is all of them, if the rows allow."""
+OPENING = 12
+"""Otherwise it has this size, and starts with the best few of the screened variables."""
+FEW, MANY, STRIDE = 3, 30, 6
+"""Outsiders join a few at a time or, when that fails, in a crowd that grows by strides."""
+HOPELESS = 0.7
+"""A member whose Wald statistic is below this share of the threshold leaves without an exact fit."""
+PROMISING, ATTEMPTS = 0.45, 3
+"""A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
+
+
+class Step(NamedTuple):
+    """One line of the selection path."""
+
+    round: int
+    action: Literal["entered", "left", "rejected"]
+    candidate: int
+    statistic: float
+    threshold: float
+
+
+class Search:
+    """Holds the best model so far and the path to it. `sketch` is the candidates in single precision."""
+
+    def __init__(
+        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, max_size: int | None = None
+    ) -> None:
+        self.likelihood, self.threshold = likelihood, threshold
+        self.max_size = min(likelihood.capacity, max_size or likelihood.capacity)
+        self.model = likelihood.fit()
+        self.path: list[Step] = []
+        self._scout = Scout(likelihood, sketch)
+        self._held = {frozenset(self.model.members)}
+
+    def vanilla(self, ranking: list[int]) -> None:
+        """Go down the ranking once, and keep each variable whose statistic passes the threshold."""
+        for candidate in ranking:
+            self._offer(candidate)
+        if self._allow_for_dependence():
+            self.model, self.path = self.likelihood.fit(), []
+            self.vanilla(ranking)
+
+    def sequential(self, screened: list[int], factors: Tensor) -> None:
+        """Let outsiders join for a moment, prune the crowd, and keep what is left whenever it beats the model.
+
+        The first crowd is gathered with the candidates' common factors (n, r) held in the model, so that no variable
+        gets in merely by standing for them.
+        """
+        count = self.likelihood.candidates.shape[1]
+        is_small = count <= min(SMALL, self.likelihood.capacity)
+        if is_small:
+            crowd = best_among(self.likelihood, self.model, list(range(count)), count)
+        elif factors.shape[1]:
+            crowd = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold)._first_crowd(screened)
+        else:
+            crowd = self._first_crowd(screened)
+        self._challenge(self._joined(self.model, crowd))
+        while (
+            self._challenge(self._grown(self.model, FEW, FEW))
+            or (not is_small and self._challenge_deeply())
+            or self._offer_best()
+        ):
+            pass
+        while self._allow_for_dependence():
+            self._adopt(self._pruned(self.model))
+
+    def support(self, fit: Fit, candidate: int) -> float:
+        """A candidate's statistic given the other members of a model."""
+        if candidate in fit.members:
+            return self.likelihood.statistic(self._without(fit, [candidate]), fit)
+        return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
+
+    def _first_crowd(self, screened: list[int]) -> list[int]:
+        best = best_among(self.likelihood, self.model, screened, min(FEW, self.likelihood.capacity))
+        return list(self._grown(self._joined(self.model, best), OPENING - FEW, FEW).members)
+
+    def _offer(self, candidate: int) -> bool:
+        """Add one variable if it passes the threshold. Returns whether it did."""
+        if self.model.size >= self.max_size:
+            return False
+        statistic, threshold = self.support(self.model, candidate), self.threshold(self.model.size + 1)
+        passed = statistic >= threshold
+        self.path.append(Step(self._round, "entered" if passed else "rejected", candidate, statistic, threshold))
+        if passed:
+            self.model = self._joined(self.model, [candidate])
+        return passed
+
+    def _offer_best(self) -> bool:
+        """Give the best outsider an exact test, so that the path ends on the nearest miss."""
+        best = self._scout.best(self.model, 1)
+        grown = frozenset([*self.model.members, *best])
+        if not best or grown in self._held or not self._offer(best[0]):
+            return False
+        self._held.add(grown)
+        self._adopt(self._pruned(self.model))
+        return True
+
+    def _challenge(self, crowd: Fit) -> bool:
+        """Prune an oversized model, and adopt what is left if it is new and beats the model. Returns whether it did."""
+        challenger = self._pruned(crowd)
+        if frozenset(challenger.members) in self._held or not self._beats(challenger, self.model):
+            return False
+        self._adopt(challenger)
+        return True
+
+    def _challenge_deeply(self) -> bool:
+        """Variables that share the signal evenly, or hide behind impostors, stand out only once most of them are in."""
+        crowd = self.model
+        for _ in range(ATTEMPTS):
+            crowd = self._grown(crowd, MANY, STRIDE)
+            if self._challenge(crowd):
+                return True
+            if not self._beats(crowd, self.model, PROMISING):
+                break
+            crowd = self._without(crowd, deletion_order(crowd)[0][: crowd.size // 2])
+        return False
+
+    def _pruned(self, fit: Fit) -> Fit:
+        """Backward deletion, until every member pays for itself and so does each group of the weakest."""
+        while fit.size:
+            order, walds = deletion_order(fit)
+            hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k))
+            if weak := max(next(hopeful, fit.size), fit.size - self.max_size):
+                trusted = max(fit.size // 2, STRIDE, int(self.likelihood.window) // 20)  # an overfit distorts the order
+                fit = self._without(fit, order[: min(weak, trusted)])
+                continue
+            smaller = self._without(fit, order[: self._best_cut(walds)])
+            if self._beats(fit, smaller):
+                failing = (member for member in order if self.support(fit, member) < self.threshold(fit.size))
+                if (member := next(failing, None)) is None:
+                    break
+                smaller = self._without(fit, [member])
+            fit = smaller
+        return fit
+
+    def _best_cut(self, walds: list[float]) -> int:
+        """How many of the weakest to try deleting together. Chance variables can prop each other up."""
+        rows = self.likelihood.window
+        costs = [
+            rows * math.log1p(lost / rows) + self.threshold.total(len(walds) - cut)
+            for cut, lost in enumerate(accumulate(walds), 1)
+        ]
+        return 1 + costs.index(min(costs))
+
+    def _beats(self, challenger: Fit, holder: Fit, share: float = 1) -> bool:
+        price = self.threshold.total(challenger.size) - self.threshold.total(holder.size)
+        return likelihood_ratio(holder, challenger) > share * price
+
+    def _adopt(self, fit: Fit) -> None:
+        """Make `fit` the model, and record who entered and who left, each with its statistic given the new model."""
+        before, after, number = set(self.model.members), set(fit.members), self._round
+        steps = [Step(number, "entered", j, self.support(fit, j), self.threshold(fit.size)) for j in after - before]
+        steps += [Step(number, "left", j, self.support(fit, j), self.threshold(fit.size + 1)) for j in before - after]
+        self.path += sorted(steps, key=lambda step: -step.statistic)
+        self._held.add(frozenset(after))
+        self.model = fit
+
+    def _allow_for_dependence(self) -> bool:
+        """Raise the threshold if the model's residuals show more serial correlation than it allows for."""
+        inflation = serial_inflation(self.likelihood, self.model)
+        if inflation <= 1.05 * self.threshold.inflation:
+            return False
+        self.threshold = replace(self.threshold, inflation=inflation)
+        return True
+
+    def _grown(self, fit: Fit, extra: int, stride: int) -> Fit:
+        """The model with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
+        size = min(fit.size + extra, self.likelihood.capacity)
+        while fit.size < size and (joining := self._scout.best(fit, min(stride, size - fit.size))):
+            fit = self._joined(fit, joining)
+        return fit
+
+    def _joined(self, fit: Fit, joining: list[int]) -> Fit:
+        return self.likelihood.fit([*fit.members, *joining], fit)
+
+    def _without(self, fit: Fit, leaving: list[int]) -> Fit:
+        return self.likelihood.fit([member for member in fit.members if member not in leaving], fit)
+
+    @property
+    def _round(self) -> int:
+        return self.path[-1].round + 1 if self.path else 1

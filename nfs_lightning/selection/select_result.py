@@ -1,0 +1,157 @@
+"""The result of `select`: a ranking, a short model, and the path that led to it."""
+
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.data.phrases import counted
+from nfs_lightning.data.tables.objects import as_table
+from nfs_lightning.reporting import canvas
+from nfs_lightning.reporting.results import Result, named, with_content
+from nfs_lightning.runtime.checkpoint import State, frame_state, plain_label, restore_frame, save_checkpoint
+from nfs_lightning.selection import select_plots
+from nfs_lightning.selection.model_terms import ModelTerm, covariate_values, variable_values
+from nfs_lightning.settings.select import SelectSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KIND = "select"
+
+
+@dataclass(eq=False, repr=False)
+class SelectResult(Result):
+    """With several quantiles, the model holds every variable that any of them selected, and is refitted at each."""
+
+    table: pd.DataFrame
+    """One row per candidate, in input order: ridge_rank, ridge_coef, selected, coef and status."""
+    path: pd.DataFrame
+    """What entered, left or was rejected in each round, with its statistic and threshold."""
+    coefficients: pd.DataFrame
+    """In the data's units. The rows are the intercept, the covariates and the `terms`; the columns are quantiles."""
+    terms: tuple[ModelTerm, ...]
+    """How the selected variables enter the model."""
+    covariates: tuple[ModelTerm, ...]
+    history: pd.DataFrame
+    """The ridge solver's curve: quantile, step, objective, and the gap to the minimum that Newton's method expects."""
+    notes: tuple[str, ...]
+    diagnostics: dict[str, float]
+    settings: SelectSettings
+    target: Hashable
+    profile: pd.DataFrame | Callable[[], pd.DataFrame] = field(default_factory=pd.DataFrame)
+    """`quantile_coefficients`, or the function that computes them on first use."""
+
+    template = "select.html"
+    plot_ranking = select_plots.ranking
+    plot_path = select_plots.path
+    plot_coefficients = select_plots.coefficients
+
+    def plot_training(self) -> "Figure":
+        """The ridge solver's objective."""
+        return canvas.loss_curves(self.losses, "Solving the ridge")
+
+    @property
+    def ranked(self) -> pd.DataFrame:
+        """The table with the selected variables first, and then by ridge rank."""
+        return self.table.sort_values(["selected", "ridge_rank"], ascending=[False, True])
+
+    @property
+    def headline(self) -> str:
+        quantiles = ", ".join(f"{quantile:g}" for quantile in self.settings.quantiles)
+        among = counted(len(self.table), "variable")
+        return f"Selected {len(self.selected):,} of {among} for {self.target}, at quantile {quantiles}."
+
+    @property
+    def top(self) -> pd.DataFrame:
+        """The selected variables' rows."""
+        return named(self.ranked.head(len(self.selected)).filter(regex="^coef|rank|frequency"))
+
+    @property
+    def losses(self) -> pd.DataFrame:
+        """Training curves as loggers get them: curve, step and loss."""
+        names = [f"ridge/objective_q{quantile:g}" for quantile in self.history["quantile"]]
+        return pd.DataFrame({"curve": names, "step": self.history["step"], "loss": self.history["objective"]})
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables of a run folder, best first."""
+        coefficients = self.coefficients.rename(columns="coef_{:g}".format).rename_axis(index="term", columns=None)
+        return {"results": self.ranked.reset_index(), "coefficients": coefficients.reset_index(), "path": self.path}
+
+    def plots(self) -> dict[str, Callable[[], "Figure"]]:
+        return with_content(
+            coefficients=(self.plot_coefficients, len(self.terms)),
+            ranking=(self.plot_ranking, len(self.table)),
+            path=(self.plot_path, len(self.path)),
+            training=(self.plot_training, len(self.history)),
+        )
+
+    @property
+    def selected(self) -> list[Any]:
+        """The names of the selected variables, in input order."""
+        return self.table.index[self.table["selected"]].tolist()
+
+    @property
+    def intercept(self) -> Any:
+        """A number, or a Series by quantile when `quantile` was a sequence."""
+        return self._by_quantile.iloc[0]
+
+    @property
+    def covariate_coefficients(self) -> pd.Series | pd.DataFrame:
+        """By covariate, with a column per quantile when `quantile` was a sequence."""
+        return self._by_quantile.iloc[1 : 1 + len(self.covariates)]
+
+    @property
+    def quantile_coefficients(self) -> pd.DataFrame:
+        """The selected terms (columns) refitted over a grid of quantiles (rows)."""
+        if callable(self.profile):
+            self.profile = self.profile()
+        return self.profile
+
+    @property
+    def _by_quantile(self) -> pd.Series | pd.DataFrame:
+        return self.coefficients if isinstance(self.settings.quantile, tuple) else self.coefficients.iloc[:, 0]
+
+    def predict(self, X: Any, condition_on: Any = None) -> np.ndarray:
+        """The fitted quantile for each row (n,), or (n, quantiles) when `quantile` was a sequence.
+
+        Labelled columns are found by name, and only the selected ones are needed; an array needs every column, in the
+        original order. Covariates come from `condition_on`, or else from X. A gap counts as the column's fitted mean.
+        """
+        table, others = as_table(X), [self.target, *(covariate.name for covariate in self.covariates)]
+        variables = variable_values(self.terms, self.table.index, others, table)
+        covariates = covariate_values(self.covariates, table, condition_on)
+        return np.column_stack([np.ones(len(variables)), covariates, variables]) @ self._by_quantile.to_numpy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint that holds this result, and none of the data's rows."""
+        frames = {name: getattr(self, name) for name in ("table", "path", "coefficients", "history")}
+        frames["profile"] = self.quantile_coefficients
+        state = {
+            "frames": {name: frame_state(frame) for name, frame in frames.items()},
+            "terms": [plain_label(tuple(term)) for term in self.terms],
+            "covariates": [plain_label(tuple(term)) for term in self.covariates],
+            "notes": self.notes,
+            "diagnostics": self.diagnostics,
+            "settings": {name: plain_label(value) for name, value in asdict(self.settings).items()},
+            "target": plain_label(self.target),
+        }
+        save_checkpoint(path, KIND, state)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Rebuild from what `save` wrote: the restorer that `load_checkpoint` needs for the kind "select"."""
+        frames = {name: restore_frame(frame) for name, frame in state["frames"].items()}
+        frames["coefficients"].columns.name = "quantile"
+        return cls(
+            **frames,
+            terms=tuple(ModelTerm(*term) for term in state["terms"]),
+            covariates=tuple(ModelTerm(*term) for term in state["covariates"]),
+            notes=tuple(state["notes"]),
+            diagnostics=dict(state["diagnostics"]),
+            settings=SelectSettings(**state["settings"]),
+            target=state["target"],
+        )

@@ -1,0 +1,212 @@
+"""Turn the ridge and the searches into a SelectResult, in the user's names and units."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.inference.newton import Minimum
+from nfs_lightning.selection.elimination import COLLINEAR
+from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS
+from nfs_lightning.selection.model_terms import ModelTerm
+from nfs_lightning.selection.quantile_ridge import QuantileRidge
+from nfs_lightning.selection.refit import Refit
+from nfs_lightning.selection.search import Search
+from nfs_lightning.selection.select_result import SelectResult
+from nfs_lightning.selection.terms import NUMERIC, Terms
+from nfs_lightning.settings.select import SelectSettings
+
+QUANTILE_GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One pass of screening and selection. `minima` and `searches` have an entry for each quantile."""
+
+    terms: Terms
+    kept_covariates: list[int]
+    response_centre: float
+    response_scale: float
+    ridge: QuantileRidge
+    minima: list[Minimum]
+    searches: list[Search]
+
+    @property
+    def members(self) -> list[int]:
+        """The terms that any quantile selected."""
+        return sorted({member for search in self.searches for member in search.model.members})
+
+    @property
+    def variables(self) -> np.ndarray:
+        return np.unique(self.terms.variable[self.members])
+
+
+def summarise(
+    outcome: Outcome, dataset: Dataset, target: Hashable, settings: SelectSettings, row_notes: tuple[str, ...]
+) -> SelectResult:
+    covariates = tuple(map(ModelTerm, dataset.covariates.columns, outcome.terms.centre.tolist()))
+    terms = tuple(_model_term(outcome.terms, dataset.candidates, member) for member in outcome.members)
+    labels = [term.label for term in terms]
+    refit = _refit(outcome, settings.kernel)
+    points, converged = zip(*map(refit.at, settings.quantiles), strict=True)
+    coefficients = pd.DataFrame(
+        np.column_stack(points),
+        pd.Index(["intercept", *dataset.covariates.columns, *labels], name="term", tupleize_cols=False),
+        pd.Index(settings.quantiles, name="quantile"),
+    )
+    slopes = coefficients.to_numpy()[1 + len(covariates) :]
+    curve = [
+        (quantile, step, *entry)
+        for quantile, minimum in zip(settings.quantiles, outcome.minima, strict=True)
+        for step, entry in enumerate(minimum.history)
+    ]
+    return SelectResult(
+        table=_table(outcome, dataset.candidates.names, slopes, settings.quantiles),
+        path=_path(outcome, dataset.candidates),
+        coefficients=coefficients,
+        terms=terms,
+        covariates=covariates,
+        history=pd.DataFrame(curve, columns=["quantile", "step", "objective", "gap"]),
+        notes=(*dataset.notes, *row_notes, *_notes(outcome, dataset, all(converged))),
+        diagnostics=_diagnostics(outcome, all(converged)),
+        settings=settings,
+        target=target,
+        profile=partial(_profile, refit, labels, settings.quantiles),
+    )
+
+
+def _model_term(terms: Terms, candidates: Columns, index: int) -> ModelTerm:
+    name, mean = candidates.names[terms.variable[index]], float(terms.centre[terms.n_covariates + index])
+    if terms.level[index] == NUMERIC:
+        return ModelTerm(name, mean)
+    levels = tuple(candidates.levels[name])
+    return ModelTerm(name, mean, levels[terms.level[index]], levels)
+
+
+def _refit(outcome: Outcome, kernel: str) -> Refit:
+    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
+    stored = [*range(terms.n_covariates), *(terms.n_covariates + member for member in outcome.members)]
+    return Refit(
+        torch.from_numpy(terms.values[:, stored]),
+        likelihood.response.cpu(),
+        terms.centre[stored],
+        terms.scale[stored],
+        outcome.response_centre,
+        outcome.response_scale,
+        likelihood.bandwidth,
+        kernel,
+    )
+
+
+def _profile(refit: Refit, labels: list[Hashable], quantiles: tuple[float, ...]) -> pd.DataFrame:
+    rows = len(refit.response)
+    grid = sorted({*quantiles, *(q for q in QUANTILE_GRID if round(rows * min(q, 1 - q), 6) >= LEAST_TAIL_ROWS)})
+    slopes = [refit.at(quantile)[0][1 + len(refit.scale) - len(labels) :] for quantile in grid]
+    return pd.DataFrame(np.array(slopes), pd.Index(grid, name="quantile"), pd.Index(labels, tupleize_cols=False))
+
+
+def _table(outcome: Outcome, names: pd.Index, slopes: np.ndarray, quantiles: tuple[float, ...]) -> pd.DataFrame:
+    """With several quantiles or levels, `ridge_coef` and `coef` show the one that is largest in size."""
+    terms = outcome.terms
+    ridge = outcome.ridge.coef[terms.n_covariates :].cpu().numpy() * outcome.response_scale
+    ridge_coef = _largest(ridge, terms.variable, len(names))
+    order = np.argsort(-np.abs(ridge_coef / outcome.response_scale).astype(np.float32), kind="stable")
+    rank, positions, owners = np.empty_like(order), np.arange(len(names)), terms.variable[outcome.members]
+    rank[order] = positions + 1
+    columns = {
+        "ridge_rank": rank,
+        "ridge_coef": ridge_coef,
+        "selected": np.isin(positions, owners),
+        "coef": _largest(slopes, owners, len(names)),
+        "status": _status(outcome, names, ridge[:, 0]),
+    }
+    for index, (quantile, search) in enumerate(zip(quantiles, outcome.searches, strict=True)):
+        if len(quantiles) > 1:
+            columns[f"selected_{quantile:g}"] = np.isin(positions, terms.variable[list(search.model.members)])
+            columns[f"coef_{quantile:g}"] = _largest(slopes[:, [index]], owners, len(names))
+    return pd.DataFrame(columns, index=names.to_flat_index().rename("variable"))
+
+
+def _largest(values: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` variables, the entry of largest size among its rows of values (m, quantiles), or 0."""
+    highest, lowest = np.zeros((2, count))
+    np.maximum.at(highest, owners, values.max(axis=1))
+    np.minimum.at(lowest, owners, values.min(axis=1))
+    return np.where(highest >= -lowest, highest, lowest)
+
+
+def _status(outcome: Outcome, names: pd.Index, ridge: np.ndarray) -> np.ndarray:
+    """`ok`, or why a variable could not be selected. `ridge` (m,) helps to find duplicates, which share its size."""
+    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
+    candidates, free = likelihood.candidates, terms.varies
+    if outcome.kept_covariates:
+        explained = (torch.linalg.qr(likelihood.base).Q.T @ candidates).square().sum(0) / likelihood.rows
+        free &= (explained < 1 - COLLINEAR).cpu().numpy()
+    status = np.full(len(names), "constant", dtype=object)
+    status[terms.variable[terms.gaps == likelihood.rows]] = "no values"
+    status[terms.variable[terms.varies & ~free]] = "explained by the conditioning set"
+    status[terms.variable[free]] = "ok"
+    for member in outcome.members:
+        for other in np.flatnonzero(abs(abs(ridge) - abs(ridge[member])) <= 1e-5 * abs(ridge[member])):
+            correlation = float(candidates[:, other] @ candidates[:, member]) / likelihood.rows
+            if correlation**2 >= 1 - COLLINEAR and terms.variable[other] not in outcome.variables:
+                status[terms.variable[other]] = f"duplicate of {names[terms.variable[member]]}"
+    return status
+
+
+def _path(outcome: Outcome, candidates: Columns) -> pd.DataFrame:
+    steps = [
+        (search.likelihood.quantile, number, action, _model_term(outcome.terms, candidates, term).label, *figures)
+        for search in outcome.searches
+        for number, action, term, *figures in search.path
+    ]
+    return pd.DataFrame(steps, columns=["quantile", "round", "action", "variable", "statistic", "threshold"])
+
+
+def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterator[str]:
+    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
+    if len(with_gaps := np.unique(terms.variable[terms.varies & (terms.gaps > 0)])):
+        yield f"Gaps in {counted(len(with_gaps), 'candidate')} were filled with the column's mean."
+    if redundant := [name for i, name in enumerate(dataset.covariates) if i not in outcome.kept_covariates]:
+        yield f"These covariates are constant or follow from the others, so they get a zero: {listed(redundant)}."
+    if likelihood.tied_share > 0.25:
+        yield (
+            f"{likelihood.tied_share:.0%} of the rows share one value of the target, so the coefficients describe a "
+            "smoothed quantile rather than an exact one."
+        )
+    for search, minimum in zip(outcome.searches, outcome.minima, strict=True):
+        where = f"At quantile {search.likelihood.quantile:g}"
+        if not minimum.converged:
+            yield f"{where} the ridge did not converge, so the ranking is approximate: raise the penalty or bandwidth."
+        if not search.model.converged:
+            yield f"{where} the model did not converge, so its statistics are approximate: raise the bandwidth."
+        if search.model.size == search.max_size < terms.varies.sum():
+            yield f"{where} the model is full at {counted(search.max_size, 'variable')}, so others may matter too."
+        if search.threshold.inflation > 1:
+            yield f"{where} serial correlation raised the threshold {search.threshold.inflation:.1f}-fold."
+    if not refit_converged:
+        yield "The refit did not converge, so the coefficients are approximate: raise the bandwidth."
+
+
+def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
+    """Over several quantiles, the largest penalty and threshold, and the summed counts."""
+    searches = outcome.searches
+    converged = [minimum.converged for minimum in outcome.minima] + [search.model.converged for search in searches]
+    return {
+        "rows": searches[0].likelihood.rows,
+        "candidates": int(outcome.terms.varies.sum()),
+        "selected": len(outcome.variables),
+        "penalty": float(outcome.ridge.penalties.max()),
+        "bandwidth": float(outcome.ridge.bandwidth),
+        "threshold": max(search.threshold(search.model.size + 1) for search in searches),
+        "serial_inflation": max(search.threshold.inflation for search in searches),
+        "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.minima),
+        "models_fitted": sum(len(search.likelihood.fits) for search in searches),
+        "converged": int(refit_converged and all(converged)),
+    }
