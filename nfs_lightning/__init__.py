@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from nfs_lightning.screening.nets import ScoreNet as ScoreNet
     from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
     from nfs_lightning.screening.tester import ScreeningTester as ScreeningTester
-    from nfs_lightning.selection.quantile_ridge import QuantileRidge as QuantileRidge
-    from nfs_lightning.selection.select_result import SelectResult as SelectResult
+    from nfs_lightning.selection.result import SelectResult as SelectResult
+    from nfs_lightning.selection.ridge import QuantileRidge as QuantileRidge
     from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
     from nfs_lightning.settings.select import SelectSettings as SelectSettings
 
@@ -38,7 +38,7 @@ _EXPORTS = {
     "errors": ["InputError"],
     "estimators": ["ScreenSelector", "QuantileSelector"],
     "screening.screen_result": ["ScreenResult"],
-    "selection.select_result": ["SelectResult"],
+    "selection.result": ["SelectResult"],
     "settings.screen": ["ScreenSettings"],
     "settings.select": ["SelectSettings"],
     "data.reading": ["read_table"],
@@ -46,7 +46,7 @@ _EXPORTS = {
     "data.simulators": ["simulate_factor_data"],
     "data.sparse_designs": ["simulate_sparse", "simulate_time_series"],
     "screening.nets": ["RegressionNet", "ScoreNet"],
-    "selection.quantile_ridge": ["QuantileRidge"],
+    "selection.ridge": ["QuantileRidge"],
     "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
     "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
     "screening.tester": ["ScreeningTester"],

@@ -82,7 +82,7 @@ def select(request: Request) -> Plan:
     targets = list(dataset.responses)
 
     def work(job: "Job", journal: Path) -> list["Result"]:
-        from nfs_lightning.selection.procedure import run_select
+        from nfs_lightning.selection.method import run_select
 
         return [(run_select(dataset, name, settings, job.team.device, job.progress)) for name in targets]
 

@@ -1,1 +1,1 @@
-"""The selection method of Jiang, Liang and Wang. `procedure.py` reads as its steps."""
+"""The selection method of Jiang, Liang and Wang. `method.py` reads as its steps."""

@@ -1,7 +1,7 @@
 """Unpenalised quantile fits of small models, and the likelihood statistic that compares two of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, damped, minimise
-from nfs_lightning.selection.elimination import independent_columns
 
 TOLERANCE = 0.01
 """On a fit's summed loss, in bandwidths: about 0.02 on the scale of the statistic."""
@@ -21,6 +20,8 @@ LEAST_TAIL_ROWS = 5
 """The fewest rows beyond a quantile that allow a fit."""
 LEAST_BANDWIDTH = 1e-7
 """In units of the response's spread. A fit that reaches it is exact."""
+COLLINEAR = 1e-10
+"""A column that keeps no more than this share of its variance outside a model is explained by that model."""
 
 
 @dataclass(frozen=True)
@@ -180,3 +181,33 @@ class QuantileLikelihood:
 def _keep_bandwidth_positive(point: Tensor, step: Tensor) -> Tensor:
     """Take the step, shortened so that the bandwidth keeps at least a quarter of its value."""
     return torch.sub(point, step, alpha=1 / max(1, float(step[-1]) / (0.75 * float(point[-1]))))
+
+
+def own_parts(design: Tensor, columns: Tensor) -> Tensor:
+    """Columns (n, m) less their least-squares fit on a design (n, k) of full rank."""
+    basis = torch.linalg.qr(design).Q
+    return columns - basis @ (basis.T @ columns)
+
+
+def eliminate(matrix: Tensor, vector: Tensor, largest: bool, floor: float = 0) -> Iterator[tuple[int, float]]:
+    """Gaussian elimination that always pivots on the largest, or smallest, vⱼ²/Mⱼⱼ. Yields j and that value.
+
+    On a Gram matrix (k, k) and scores (k,) this is forward selection; on a covariance matrix and coefficients it is
+    backward deletion. Pivots of at most `floor` are passed over. The arrays are tiny, so NumPy is the faster tool.
+    """
+    remaining, entries = matrix.cpu().numpy().copy(), vector.cpu().numpy().copy()
+    diagonal = remaining.diagonal()
+    while len(usable := (diagonal > floor).nonzero()[0]):
+        values = entries[usable] ** 2 / diagonal[usable]
+        best = values.astype("float32").argmax() if largest else values.argmin()  # rounding keeps twins in order
+        pivot = int(usable[best])
+        yield pivot, float(values[best])
+        multipliers = remaining[pivot] / diagonal[pivot]
+        entries -= multipliers * entries[pivot]
+        remaining -= multipliers[:, None] * remaining[pivot]
+
+
+def independent_columns(columns: Tensor) -> list[int]:
+    """The positions of those standardised columns (n, k) that the columns before them do not explain."""
+    gram = columns.T @ columns / len(columns)
+    return [index for index, _ in eliminate(gram, gram.new_zeros(len(gram)), largest=True, floor=COLLINEAR)]

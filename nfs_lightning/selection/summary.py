@@ -1,5 +1,6 @@
-"""Turn the ridge and the searches into a SelectResult, in the user's names and units."""
+"""Refit the chosen model, and turn the ridge and the searches into a SelectResult, in the user's names and units."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -7,22 +8,22 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.inference.newton import Minimum
-from nfs_lightning.selection.elimination import COLLINEAR
-from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS
-from nfs_lightning.selection.model_terms import ModelTerm
-from nfs_lightning.selection.quantile_ridge import QuantileRidge
-from nfs_lightning.selection.refit import Refit
+from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
+from nfs_lightning.selection.prediction import ModelTerm
+from nfs_lightning.selection.result import SelectResult
+from nfs_lightning.selection.ridge import QuantileRidge
 from nfs_lightning.selection.search import Search
-from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.selection.terms import NUMERIC, Terms
 from nfs_lightning.settings.select import SelectSettings
 
 QUANTILE_GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+REFIT_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,35 @@ class Outcome:
     @property
     def variables(self) -> np.ndarray:
         return np.unique(self.terms.variable[self.members])
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A chosen model's standardised columns (n, k) and response (n,), with the centres and scales that undo that."""
+
+    columns: Tensor
+    response: Tensor
+    centre: np.ndarray
+    scale: np.ndarray
+    response_centre: float
+    response_scale: float
+    bandwidth: float
+    kernel: str
+
+    @torch.inference_mode()
+    def at(self, quantile: float) -> tuple[np.ndarray, bool]:
+        """The intercept and the slopes (1 + k,), and whether the fit converged. A redundant column gets 0.
+
+        Smoothing pushes the intercept towards the tail, so it is reset to the quantile of what the slopes leave.
+        """
+        kept, rows = independent_columns(self.columns), len(self.response)
+        design = torch.cat([self.response.new_ones(rows, 1), self.columns[:, kept]], dim=1)
+        likelihood = QuantileLikelihood(design, design[:, :0], self.response, quantile, self.bandwidth, self.kernel)
+        fit = likelihood.solve((), None, REFIT_TOLERANCE)
+        level = float(fit.point[0] + fit.residual.kthvalue(math.ceil(quantile * rows)).values)
+        slopes = np.zeros(len(self.scale))
+        slopes[kept] = fit.point[1:-1].cpu().numpy() * self.response_scale / self.scale[kept]
+        return np.r_[self.response_centre + self.response_scale * level - self.centre @ slopes, slopes], fit.converged
 
 
 def summarise(

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from scipy.special import chdtri
 
-from nfs_lightning.selection.elimination import COLLINEAR, own_parts
-from nfs_lightning.selection.likelihood import Fit, QuantileLikelihood
+from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood, own_parts
 
 SAMPLED_COLUMNS, MOST_LAGS = 128, 50
 

@@ -11,7 +11,7 @@ from nfs_lightning.inference import newton
 from nfs_lightning.inference.check_loss import KERNELS
 from nfs_lightning.inference.selection_metrics import SureScreeningRate
 from nfs_lightning.runtime.quiet_trainer import quiet_lightning
-from nfs_lightning.selection.quantile_ridge import QuantileRidge
+from nfs_lightning.selection.ridge import QuantileRidge
 
 
 def tensors(n, p, noise="t2", design="compound", seed=0):

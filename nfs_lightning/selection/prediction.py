@@ -1,4 +1,4 @@
-"""The terms of a fitted model, and how to find their values in new data."""
+"""Finding the values of a fitted model's variables and covariates in new data."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple

@@ -11,16 +11,19 @@ import pandas as pd
 from nfs_lightning.data.phrases import counted
 from nfs_lightning.data.tables.objects import as_table
 from nfs_lightning.reporting import canvas
+from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, WIDE
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import State, frame_state, plain_label, restore_frame, save_checkpoint
-from nfs_lightning.selection import select_plots
-from nfs_lightning.selection.model_terms import ModelTerm, covariate_values, variable_values
+from nfs_lightning.selection.prediction import ModelTerm, covariate_values, variable_values
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KIND = "select"
+NAMED, PROFILES = 20, 12
+"""The most points that a plot names, and the most coefficients that get a panel."""
+ACTIONS = {"entered": (COLOURS[0], "^"), "left": (ACCENT, "v"), "rejected": (MUTED, "x")}
 
 
 @dataclass(eq=False, repr=False)
@@ -46,13 +49,6 @@ class SelectResult(Result):
     """`quantile_coefficients`, or the function that computes them on first use."""
 
     template = "select.html"
-    plot_ranking = select_plots.ranking
-    plot_path = select_plots.path
-    plot_coefficients = select_plots.coefficients
-
-    def plot_training(self) -> "Figure":
-        """The ridge solver's objective."""
-        return canvas.loss_curves(self.losses, "Solving the ridge")
 
     @property
     def ranked(self) -> pd.DataFrame:
@@ -125,6 +121,56 @@ class SelectResult(Result):
         variables = variable_values(self.terms, self.table.index, others, table)
         covariates = covariate_values(self.covariates, table, condition_on)
         return np.column_stack([np.ones(len(variables)), covariates, variables]) @ self._by_quantile.to_numpy()
+
+    def plot_ranking(self) -> "Figure":
+        """The size of each ridge coefficient against its rank, with the selected variables marked."""
+        figure, (axes,) = canvas.panels(1, WIDE, 3.2)
+        table = self.table.assign(size=self.table["ridge_coef"].abs()).sort_values("ridge_rank")
+        chosen = table[table["selected"]]
+        axes.plot(table["ridge_rank"], table["size"], ".", color=FAINT, markersize=6, markeredgewidth=0)
+        axes.plot(chosen["ridge_rank"], chosen["size"], ".", color=ACCENT, markersize=10, markeredgewidth=0)
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        axes.xaxis.set_major_formatter("{x:,g}")
+        canvas.name_points(axes, chosen.index[:NAMED], chosen["ridge_rank"].head(NAMED), chosen["size"].head(NAMED))
+        canvas.describe(axes, "Ranking by quantile ridge regression", "rank", "size of ridge coefficient")
+        return figure
+
+    def plot_path(self) -> "Figure":
+        """What entered, left and was rejected, in order, with its statistic against the threshold."""
+        paths = self.path.groupby("quantile")
+        figure, grid = canvas.panels(len(paths), WIDE, 3)
+        for (quantile, steps), axes in zip(paths, grid, strict=True):
+            steps = steps.assign(step=np.arange(len(steps)) + 1)
+            edges = np.arange(len(steps) + 1) + 0.5
+            axes.stairs(steps["threshold"], edges, baseline=None, color=MUTED, linestyle="--", label="threshold")
+            for action, some in steps.groupby("action"):
+                colour, marker = ACTIONS[action]
+                axes.plot(some["step"], some["statistic"], marker, color=colour, markersize=6, label=action)
+            axes.margins(0.02, 0.12)
+            axes.set_ylim(bottom=0)
+            axes.locator_params("x", integer=True)
+            named = steps.sort_values("action", kind="stable").head(NAMED)
+            canvas.name_points(axes, pd.Index(named["variable"]), named["step"], named["statistic"])
+            canvas.describe(axes, f"Selection path at quantile {quantile:g}", "step", "likelihood statistic")
+            canvas.legend(axes)
+        return figure
+
+    def plot_coefficients(self) -> "Figure":
+        """The coefficients of the first twelve selected terms, refitted across quantiles."""
+        profiles = self.quantile_coefficients.iloc[:, :PROFILES]
+        figure, grid = canvas.small_panels(profiles.shape[1])
+        for place, ((name, profile), axes) in enumerate(zip(profiles.items(), grid, strict=True)):
+            axes.axhline(0, color=FAINT, linewidth=0.8)
+            axes.plot(profile, color=COLOURS[0])
+            axes.plot(profile.loc[list(self.settings.quantiles)], "o", color=ACCENT, markersize=5)
+            axes.set_xlim(0, 1)
+            canvas.describe(axes, canvas.shortened(name), "quantile", "" if place else "coefficient")
+        return figure
+
+    def plot_training(self) -> "Figure":
+        """The ridge solver's objective."""
+        return canvas.loss_curves(self.losses, "Solving the ridge")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that holds this result, and none of the data's rows."""

@@ -8,12 +8,10 @@ import torch
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.selection.elimination import independent_columns
-from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood
-from nfs_lightning.selection.quantile_ridge import QuantileRidge
-from nfs_lightning.selection.ridge_problem import default_bandwidth, robust_spread
+from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
+from nfs_lightning.selection.result import SelectResult
+from nfs_lightning.selection.ridge import QuantileRidge, default_bandwidth, robust_spread
 from nfs_lightning.selection.search import Search
-from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.selection.summary import Outcome, summarise
 from nfs_lightning.selection.terms import read_terms
 from nfs_lightning.selection.threshold import Threshold
