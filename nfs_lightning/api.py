@@ -23,7 +23,7 @@ from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.method import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.devices import DeviceSettings
+from nfs_lightning.settings.run import DeviceSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 

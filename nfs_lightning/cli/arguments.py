@@ -14,9 +14,8 @@ from jsonargparse import ActionYesNo, ArgumentParser, DefaultHelpFormatter
 from nfs_lightning.cli.request import Request
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import Settings, require
-from nfs_lightning.settings.devices import DeviceSettings
 from nfs_lightning.settings.reading import ReadingSettings
-from nfs_lightning.settings.run import DesignSettings, RetestSettings, RunSettings, SetSettings
+from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import yaml
 
 from nfs_lightning.settings.declaration import Settings
-from nfs_lightning.settings.devices import DeviceSettings
-from nfs_lightning.settings.run import RunSettings
+from nfs_lightning.settings.run import DeviceSettings, RunSettings
 
 Kind = TypeVar("Kind", bound=Settings)
 PATHS = ("checkpoint", "data", "response", "groups", "projection", "unlabelled")

@@ -10,8 +10,7 @@ from nfs_lightning.cli.folder import RunFolder
 from nfs_lightning.cli.request import Request
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.devices import DeviceSettings
-from nfs_lightning.settings.run import RunSettings
+from nfs_lightning.settings.run import DeviceSettings, RunSettings
 
 if TYPE_CHECKING:
     from nfs_lightning.reporting.results import Result

@@ -12,7 +12,7 @@ from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import Item, Output, Share
 from nfs_lightning.runtime.quiet_trainer import quiet_lightning
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.devices import DeviceSettings
+from nfs_lightning.settings.run import DeviceSettings
 
 Value = TypeVar("Value")
 

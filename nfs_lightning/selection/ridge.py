@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from nfs_lightning.errors import InputError
-from nfs_lightning.inference.check_loss import KERNELS, check_loss, check_score, kernel_density, smoothed_check_loss
+from nfs_lightning.inference.check_loss import check_loss, check_score, kernel_density, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, Minimum, damped, minimise
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.select import is_positive_or
+from nfs_lightning.settings.select import SelectSettings
 
 CALIBRATION_ROWS = 5000
 TOLERANCE = 1e-11
@@ -160,22 +160,20 @@ class QuantileRidge(pl.LightningModule):
     def __init__(
         self,
         n_features: int,
-        quantile: float | Sequence[float] = 0.5,
-        penalty: float | Literal["auto", "cv"] = "auto",
-        bandwidth: float | Literal["auto"] = "auto",
-        kernel: str = "gaussian",
+        quantile: float | Sequence[float] = SelectSettings.quantile,
+        penalty: float | Literal["auto", "cv"] = SelectSettings.penalty,
+        bandwidth: float | Literal["auto"] = SelectSettings.bandwidth,
+        kernel: str = SelectSettings.kernel,
         n_covariates: int = 0,
         standardise: bool = True,
         learning_rate: float = 0.1,
-        seed: int = 0,
+        seed: int = SelectSettings.seed,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(frame=inspect.currentframe())  # without it, a cycle keeps the caller's data alive
-        quantiles = torch.tensor(quantile, dtype=torch.float64).reshape(-1)
-        require(((quantiles > 0) & (quantiles < 1)).all(), f"quantile must lie between 0 and 1, not {quantile}.")
-        require(kernel in KERNELS, f"kernel must be one of {', '.join(KERNELS)}, not {kernel!r}.")
-        require(is_positive_or(penalty, "auto", "cv"), f"penalty must be positive, auto or cv, not {penalty!r}.")
-        require(is_positive_or(bandwidth, "auto"), f"bandwidth must be positive or auto, not {bandwidth!r}.")
+        shared = ("quantile", "penalty", "bandwidth", "kernel", "seed")
+        settings = SelectSettings(**{name: self.hparams[name] for name in shared})
+        quantiles = torch.tensor(settings.quantiles, dtype=torch.float64)
         self.weight = nn.Parameter(quantiles.new_zeros(n_features, len(quantiles)))
         self.bias = nn.Parameter(torch.zeros_like(quantiles))
         self.register_buffer("quantiles", quantiles)

@@ -1,7 +1,6 @@
 """Settings of the screening test."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal
 
 from nfs_lightning.settings.declaration import Settings, option, require
@@ -23,8 +22,8 @@ class NetworkSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole(depth=1, width=1, steps=1, score_steps=1, seed=0)
-        in_range = isinstance(self.bandwidth, Real) and 0.05 <= self.bandwidth <= 2
-        require(in_range or self.bandwidth == "cv", f"bandwidth must be cv or in [0.05, 2], not {self.bandwidth!r}.")
+        in_range = self.bandwidth == "cv" or 0.05 <= self.bandwidth <= 2
+        require(in_range, f"bandwidth must be cv or in [0.05, 2], not {self.bandwidth!r}.")
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,9 @@ class ScreenSettings(NetworkSettings):
         super().__post_init__()
         self.require_whole(reserved_rows=0, top_pairs=0)
         self.require_whole("auto", n_factors=0, trunk_steps=1, null_draws=512, block_size=1)
-        require(isinstance(self.fdr, Real) and 0 < self.fdr < 1, f"fdr must lie between 0 and 1, not {self.fdr!r}.")
-        for name in ("quantile", "interact_with"):  # one value, or none, may come bare
-            value = getattr(self, name)
-            values = () if value is None else (value,) if isinstance(value, str | Real) else value
-            object.__setattr__(self, name, tuple(dict.fromkeys(values)))
-        for level in self.quantile:
-            require(isinstance(level, Real) and 0 < level < 1, f"A quantile must lie between 0 and 1, not {level!r}.")
+        self.require_fraction("fdr", "quantile")
+        for name in ("quantile", "interact_with"):
+            object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
         require(self.top_pairs <= 100, f"top_pairs may be at most 100, not {self.top_pairs}.")
         require(
             self.trunk or (self.head, self.calibration) == ("deep", "asymptotic"),

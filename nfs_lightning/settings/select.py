@@ -1,15 +1,10 @@
 """Settings of `select`."""
 
+import math
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Literal
 
 from nfs_lightning.settings.declaration import Settings, option, require
-
-
-def is_positive_or(value: Any, *words: str | None) -> bool:
-    """Whether `value` is a finite positive number or one of `words`."""
-    return bool(0 < float(value) < float("inf")) if isinstance(value, Real) else value in words
 
 
 @dataclass(frozen=True)
@@ -42,27 +37,13 @@ class SelectSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        given: Any = self.quantile
-        several = hasattr(given, "__len__") and not isinstance(given, str)
-        quantiles = tuple(given) if several else (given,)
-        require(
-            quantiles and all(is_positive_or(quantile) and quantile < 1 for quantile in quantiles),
-            f"quantile must be one or more numbers strictly between 0 and 1, not {given!r}.",
-        )
-        require(len(set(quantiles)) == len(quantiles), f"quantile lists a value twice: {given!r}.")
-        object.__setattr__(self, "quantile", tuple(map(float, quantiles)) if several else float(given))
-        for name in "alpha", "subsample_share":
+        self.require_whole(None, max_size=1, subsamples=0, seed=0)
+        self.require_fraction("quantile", "alpha", "subsample_share")
+        require(self.quantiles, "quantile needs at least one value.")
+        require(len(set(self.quantiles)) == len(self.quantiles), f"quantile lists a value twice: {self.quantile}.")
+        for name in "penalty", "bandwidth", "threshold_constant":
             value = getattr(self, name)
-            require(is_positive_or(value) and value < 1, f"{name} must lie strictly between 0 and 1, not {value!r}.")
-        for name, words in ("penalty", ("auto", "cv")), ("bandwidth", ("auto",)), ("threshold_constant", (None,)):
-            value, others = getattr(self, name), " or ".join(map(str, words))
-            require(is_positive_or(value, *words), f"{name} must be a positive number or {others}, not {value!r}.")
-        for name, least in ("max_size", 1), ("subsamples", 0), ("seed", 0):
-            value = getattr(self, name)
-            require(
-                (name == "max_size" and value is None) or (isinstance(value, Integral) and int(value) >= least),
-                f"{name} must be a whole number of at least {least}, not {value!r}.",
-            )
+            require(not isinstance(value, float) or 0 < value < math.inf, f"{name} must be positive, not {value}.")
 
     @property
     def quantiles(self) -> tuple[float, ...]:
