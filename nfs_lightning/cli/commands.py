@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nfs_lightning.cli.request import Request
-from nfs_lightning.cli.set_files import read_groups, split_pair
 from nfs_lightning.data.dataset import Dataset
-from nfs_lightning.data.reading import read_columns, read_dataset, read_table
+from nfs_lightning.data.groups import read_groups, split_pair
+from nfs_lightning.data.inputs import as_dataset
+from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
 from nfs_lightning.settings.run import DesignSettings, RetestSettings, SetSettings
@@ -38,7 +39,7 @@ class Plan:
 def screen(request: Request) -> Plan:
     settings, design = request.settings(ScreenSettings), request.settings(DesignSettings)
     reading = request.settings(ReadingSettings)
-    dataset = read_dataset(request.values["data"], reading, design.cluster)
+    dataset = as_dataset(request.values["data"], cluster=design.cluster, reading=reading)
     inputs = {}
     if design.projection:
         inputs["projection"] = read_table(design.projection)
@@ -49,7 +50,6 @@ def screen(request: Request) -> Plan:
 
 
 def demo(request: Request) -> Plan:
-    from nfs_lightning.data.inputs import as_dataset
     from nfs_lightning.data.simulators import simulate_factor_data
 
     simulation = simulate_factor_data(800, 500, effects=DEMO_EFFECTS, strength=0.6)
@@ -78,7 +78,7 @@ def retest(request: Request) -> Plan:
 
 def select(request: Request) -> Plan:
     settings = request.settings(SelectSettings)
-    dataset = read_dataset(request.values["data"], request.settings(ReadingSettings))
+    dataset = as_dataset(request.values["data"], reading=request.settings(ReadingSettings))
     targets = list(dataset.responses)
 
     def work(job: "Job", journal: Path) -> list["Result"]:

@@ -1,1 +1,1 @@
-"""Reading tables, factors, the DataModule and simulators."""
+"""One Dataset, built one way from files and objects. Reading never imports torch, so a fault is reported at once."""

@@ -1,4 +1,4 @@
-"""Pair the rows of two tables by their labels."""
+"""Pair rows with those of another table by their labels, or with later rows of their own table."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -7,19 +7,25 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns, Reader
-from nfs_lightning.data.dates import date_readings
-from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.data.dates import as_dates, as_text, plain_labels
+from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.errors import InputError
 
 
-def align_rows(columns: Columns, ids: Sequence[Hashable] | None, n_rows: int) -> Columns:
+def align_rows(
+    columns: Columns, ids: Sequence[Hashable] | None, n_rows: int, stored_rows: np.ndarray | None = None
+) -> Columns:
     """`columns` on exactly the `n_rows` rows of an earlier run, in that run's order, with gaps for rows they lack.
 
     `ids` are all the row labels of that run, as integers or through `str`, or None if it had none.
+    `stored_rows` are those of its candidates, by which columns without ids follow rows that were put in date order.
     """
     earlier = None if ids is None else pd.Index(ids)
     positions = match_rows(earlier, n_rows, columns.ids, columns.shape[0], ("the checkpoint", "the new data"))
+    if columns.ids is None and stored_rows is not None and earlier is not None and as_dates(earlier) is not None:
+        positions = stored_rows.argsort().argsort()
     unknown = np.setdiff1d(np.arange(columns.shape[0]), positions)
     if columns.ids is not None and len(unknown):
         raise InputError(
@@ -58,30 +64,35 @@ def match_rows(
             f"The rows of {sides[1]} cannot be matched to those of {sides[0]}: "
             f"the labels differ, and {listed(offered[offered.duplicated()].unique())} occur more than once."
         )
-    positions = _positions(_as_text(wanted), _as_text(offered))
+    positions = _positions(as_text(wanted), as_text(offered))
     if (positions < 0).any():
-        respelled = _positions(_as_text(plain_labels(wanted)), _as_text(plain_labels(offered)))
+        respelled = _positions(as_text(plain_labels(wanted)), as_text(plain_labels(offered)))
         return max(positions, respelled, key=lambda found: np.count_nonzero(found >= 0))
     return positions
 
 
-def plain_labels(labels: pd.Index) -> pd.Index:
-    """Labels without gaps in one spelling: dates as dates, whole numbers as integers, the rest as trimmed text."""
-    if isinstance(labels, pd.PeriodIndex):
-        return labels.to_timestamp()
-    if isinstance(labels, pd.DatetimeIndex):
-        return labels if labels.tz is None else labels.tz_convert(None)
-    words = _as_text(labels).str.strip()
-    whole = words.str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0*)?").all()
-    if whole:
-        words = words.str.replace(r"\.0*$", "", regex=True)
-    if len(readings := date_readings(words)) == 1:
-        return readings[0]
-    return words.astype(np.int64) if whole else words
+def later_rows(lead: int, n_rows: int, times: pd.Index | None, cluster: Variable | None) -> tuple[np.ndarray, str]:
+    """The position of the row `lead` steps after each row, or −1, and a note that says so.
 
-
-def _as_text(labels: pd.Index) -> pd.Index:
-    return pd.Index([str(label) for label in labels], dtype=object)
+    Steps follow `times`, or else the order of the rows. In a panel they stay within a cluster.
+    """
+    if times is not None and (times.hasnans or times.dtype.kind == "O"):
+        raise InputError(
+            "--lead needs the order of the rows, but their dates have gaps or can be read in two ways. "
+            "Give every row a date like 2024-01-31."
+        )
+    panel = cluster if times is None or times.has_duplicates else None
+    rows = pd.DataFrame({"time": np.arange(n_rows) if times is None else times, "unit": panel.values if panel else 0})
+    if (repeated := rows.dropna().duplicated()).any():
+        raise InputError(
+            f"--lead needs one row per date, but {quoted(rows['time'][repeated.idxmax()])} has several. "
+            "For a panel, name the column of units with --cluster."
+        )
+    ordered = rows.assign(position=rows.index).sort_values("time", kind="stable")
+    later = ordered.groupby("unit")["position"].shift(-lead).sort_index().fillna(-1).to_numpy(dtype=np.intp)
+    order = "in the order of the file" if times is None else "by date"
+    within = f", within each {quoted(panel.name)}" if panel else ""
+    return later, f"Each row is paired with the response {counted(lead, 'row')} later, {order}{within}."
 
 
 def _positions(wanted: pd.Index, offered: pd.Index) -> np.ndarray:

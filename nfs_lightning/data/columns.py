@@ -1,15 +1,19 @@
 """Candidate variables, served a block at a time from wherever they are stored."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.gap_codes import LARGEST_GAP_CODE, find_gap_codes
 from nfs_lightning.data.phrases import quoted
 from nfs_lightning.errors import InputError
+
+GAP_CODES = {-99.99: -90.0, -999.99: -900.0, -999.0: -500.0, -9999.0: -5000.0}
+"""Each code, and the value that the rest of its column must lie above for the code to stand apart from the data."""
+
+LARGEST_GAP_CODE = max(GAP_CODES) + 1e-4
 
 Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps stored row positions (n,) and stored column positions (k,) to their values (n, k)."""
@@ -72,3 +76,30 @@ def as_slice(positions: np.ndarray) -> slice | np.ndarray:
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1 and (np.diff(positions) == 1).all():
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
+
+
+def read_array(array: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Read a block, touching no more of a memory-mapped array than the block."""
+    down, across = as_slice(rows), as_slice(columns)
+    block = (
+        array[down, across] if isinstance(down, slice) or isinstance(across, slice) else array[np.ix_(rows, columns)]
+    )
+    return np.ma.filled(block.astype(np.float64), np.nan) if np.ma.isMaskedArray(block) else block
+
+
+def equal_to_any(values: np.ndarray, numbers: Iterable[float]) -> np.ndarray:
+    """Mask of the `values` that are one of `numbers`, in double or in single precision."""
+    return np.isin(values, [rounded for number in numbers for rounded in (number, float(np.float32(number)))])
+
+
+def find_gap_codes(values: np.ndarray) -> np.ndarray:
+    """Mask (n, k) of the cells of `values` (n, k) that hold a gap code far below the rest of their column."""
+    found = np.zeros(values.shape, dtype=bool)
+    suspects = np.flatnonzero(np.fmin.reduce(values, axis=0, initial=0) <= LARGEST_GAP_CODE)
+    values = values[:, suspects]
+    coded = equal_to_any(values, GAP_CODES)
+    if coded.any():
+        lowest_other = np.fmin.reduce(np.where(coded, np.inf, values), axis=0)
+        for code, bound in GAP_CODES.items():
+            found[:, suspects] |= equal_to_any(values, [code]) & (lowest_other > bound)
+    return found

@@ -1,15 +1,25 @@
 """Everything that one analysis needs from the user's data, aligned by row."""
 
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.phrases import counted, quoted
+from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.columns import Columns, Reader, as_slice, read_array
+from nfs_lightning.data.dates import as_dates
+from nfs_lightning.data.ids import RowLabels
+from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.table import Table, require_unique
 from nfs_lightning.errors import InputError
 
+DATE_ORDER_NOTE = "Rows were put in date order."
 MINIMUM_ROWS = 20
+MOST_LEVELS = 20
+"""A text column with more levels than this is not a candidate."""
 
 
 @dataclass(frozen=True)
@@ -52,3 +62,109 @@ class Dataset:
         if np.ptp(response[rows]) == 0:
             raise InputError(f"The response {quoted(target)} is constant: it is {response[rows[0]]:g} in every row.")
         return rows, tuple(notes)
+
+    def in_date_order(self) -> Self:
+        """Sorted, if the ids are dates: serial dependence can be seen, and corrected for, only in ordered rows."""
+        dates = None if self.candidates.ids is None else as_dates(self.candidates.ids)
+        if dates is None or dates.is_monotonic_increasing:
+            return self
+        order = dates.argsort()
+        return type(self)(
+            self.candidates.take_rows(order),
+            self.responses.iloc[order].reset_index(drop=True),
+            self.covariates.iloc[order].reset_index(drop=True),
+            None if self.clusters is None else self.clusters[order],
+            (*self.notes, DATE_ORDER_NOTE),
+        )
+
+
+def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> tuple[Columns, tuple[str, ...]]:
+    """Every column that is neither a label nor `taken`, and all the notes on the table so far."""
+    left_out = {*taken, *rows.positions}
+    text = {position: variable for position, variable in table.interpreted.items() if position not in left_out}
+    values = {position: variable.measured() for position, variable in text.items()}
+    most_levels = min(MOST_LEVELS, max(2, table.n_rows // 2))
+    wordy = [position for position, variable in text.items() if len(variable.levels) > most_levels]
+
+    positions = np.delete(np.arange(len(table.names)), [*left_out, *wordy])
+    if not len(positions):
+        raise InputError("The data have no candidate columns: none is left beside ids, responses and covariates.")
+    require_unique(table.names, positions)
+    levels = {variable.name: variable.levels for variable in text.values() if 0 < len(variable.levels) <= most_levels}
+    reader = partial(_read_with_text, table.reader, values) if values else table.reader
+    columns = Columns(reader, table.names[as_slice(positions)], rows.ids, np.arange(table.n_rows), positions, levels)
+    if table.from_text:  # report a bad cell now, not in the middle of a run
+        for start in range(0, len(positions), 1024):
+            columns.read(slice(start, start + 1024))
+
+    notes = [*table.notes, *rows.notes]
+    if wordy:
+        notes.append(f"Left out as text with more than {most_levels} different values: {listed(table.names[wordy])}.")
+    return columns, tuple(notes)
+
+
+def assemble(
+    candidates: Columns,
+    responses: Sequence[Variable],
+    covariates: Sequence[Variable],
+    cluster: Variable | None,
+    notes: Sequence[str],
+) -> Dataset:
+    """Encode variables that are already aligned with the candidates."""
+    for variable in responses:
+        if variable.kind == "dates" or (len(variable.levels) > 2 and not variable.fault):
+            holds = listed(variable.levels) or "dates"
+            raise InputError(f"The response {quoted(variable.name)} must be numbers or two levels, but holds {holds}.")
+    codings = [
+        f"The response {quoted(variable.name)} is 1 for {quoted(variable.levels[1])} and 0 for "
+        f"{quoted(variable.levels[0])}."
+        for variable in responses
+        if len(variable.levels) == 2
+    ]
+    return Dataset(
+        candidates,
+        _checked_frame([(variable.name, variable.measured()) for variable in responses], candidates),
+        _checked_frame([column for variable in covariates for column in _indicators(variable)], candidates),
+        None if cluster is None else pd.factorize(cluster.values, sort=True)[0],
+        (*notes, *codings),
+    )
+
+
+def _indicators(covariate: Variable) -> list[tuple[Hashable, np.ndarray]]:
+    values = covariate.measured()
+    if len(covariate.levels) < 2:
+        return [(covariate.name, values)]
+    present = np.unique(values[~np.isnan(values)]).astype(int)
+    if len(present) > max(2, len(values) / 2):
+        raise InputError(
+            f"The covariate {quoted(covariate.name)} is text with {len(present):,} different values in "
+            f"{len(values):,} rows: too many to condition on."
+        )
+    return [
+        (f"{covariate.name}={covariate.levels[code]}", np.where(np.isnan(values), np.nan, values == code))
+        for code in (present[1:] if len(present) > 1 else present)
+    ]
+
+
+def _checked_frame(named: list[tuple[Hashable, np.ndarray]], candidates: Columns) -> pd.DataFrame:
+    """A frame of the named columns, whose cells have passed the same checks as a candidate's."""
+    n_rows = candidates.shape[0]
+    names = pd.Index([name for name, _ in named], tupleize_cols=False)
+    if names.has_duplicates:
+        raise InputError(f"The response or covariate {quoted(names[names.duplicated()][0])} is given twice.")
+    values = np.array([column for _, column in named]).reshape(len(named), n_rows).T
+    columns = Columns(partial(read_array, values), names, candidates.ids, np.arange(n_rows), np.arange(len(named)))
+    return pd.DataFrame(columns.read(), columns=names)
+
+
+def _read_with_text(
+    reader: Reader, text: Mapping[int, np.ndarray], rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    is_text = np.array([position in text for position in columns.tolist()], dtype=bool)
+    if not is_text.any():
+        return reader(rows, columns)
+    values = np.empty((len(columns), len(rows))).T
+    values[:, ~is_text] = reader(rows, columns[~is_text])
+    for place in np.flatnonzero(is_text):
+        values[:, place] = text[columns[place]][rows]
+    return values

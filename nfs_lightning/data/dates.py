@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
@@ -65,3 +66,29 @@ def _fits(word: str, spelling: str) -> bool:
 def _in_the_past(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Put two-digit years in the right century: 1/1/59 is in 1959."""
     return dates.where(dates.year <= datetime.now().year + 1, dates - pd.DateOffset(years=100))
+
+
+def plain_labels(labels: pd.Index) -> pd.Index:
+    """Labels without gaps in one spelling: dates as dates, whole numbers as integers, the rest as trimmed text."""
+    if isinstance(labels, pd.PeriodIndex):
+        return labels.to_timestamp()
+    if isinstance(labels, pd.DatetimeIndex):
+        return labels if labels.tz is None else labels.tz_convert(None)
+    words = as_text(labels).str.strip()
+    whole = words.str.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0*)?").all()
+    if whole:
+        words = words.str.replace(r"\.0*$", "", regex=True)
+    if len(readings := date_readings(words)) == 1:
+        return readings[0]
+    return (words.astype(np.int64) if whole else words).rename(labels.name)
+
+
+def as_text(labels: pd.Index) -> pd.Index:
+    return pd.Index([str(label) for label in labels], dtype=object)
+
+
+def as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
+    """The dates that the labels stand for, in whatever type or spelling, or None."""
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex) or date_readings(as_text(labels[:1]).str.strip()):
+        labels = plain_labels(labels)
+    return labels if isinstance(labels, pd.DatetimeIndex) else None

@@ -1,117 +1,95 @@
-"""Turn the objects that Python callers pass into a Dataset."""
+"""The one way from a user's files and objects to a Dataset."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.alignment import match_rows
+from nfs_lightning.data.alignment import later_rows, match_rows
+from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.dataset import Dataset, assemble, candidate_columns
+from nfs_lightning.data.formats import naming
+from nfs_lightning.data.ids import RowLabels
+from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed
-from nfs_lightning.data.reading.formats import open_table
-from nfs_lightning.data.reading.fred import find_code_row
-from nfs_lightning.data.tables.labels import label_rows
-from nfs_lightning.data.tables.names import positions_named
-from nfs_lightning.data.tables.objects import as_table
-from nfs_lightning.data.tables.roles import assemble, candidate_columns, find_variable
-from nfs_lightning.data.tables.table import Table
-from nfs_lightning.data.tables.variable import Variable
+from nfs_lightning.data.reading import excluded_columns, label_and_join, open_table, read_columns
+from nfs_lightning.data.table import Table, find_variable, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
 
-
-def as_columns(table: Any) -> Columns:
-    """Wrap an array, tensor, DataFrame, sparse matrix, AnnData or file as candidates, without copying it."""
-    if isinstance(table, Columns):
-        return table
-    opened = _open(table)
-    return candidate_columns(opened, label_rows(opened), ())[0]
+Argument = Sequence[Hashable] | Table
+"""What was given for a role: the names of columns of X, or a table of values."""
 
 
-def as_dataset(X: Any, y: Any, *, condition_on: Any = None, cluster: Any = None) -> Dataset:
-    """Align the candidates, the responses, the covariates and the clusters.
+def as_columns(source: Any) -> Columns:
+    """Wrap an array, tensor, DataFrame, sparse matrix, AnnData or file as candidates, in their own order, uncopied."""
+    return source if isinstance(source, Columns) else read_columns(source, ReadingSettings())[0]
 
-    `y`, `condition_on` and `cluster` are each either values with a row for each row of `X`, or the names of columns
-    of `X`, which are then not candidates. pandas objects are aligned by their index.
+
+def as_dataset(
+    X: Any, y: Any = None, *, condition_on: Any = None, cluster: Any = None, reading: ReadingSettings | None = None
+) -> Dataset:
+    """Align the candidates, the responses, the covariates and the clusters. Rows whose ids are dates come in order.
+
+    `y`, `condition_on` and `cluster` are each either values with a row for each row of `X` as it is given, or the
+    names of columns of `X`, which are then not candidates. pandas objects are aligned by their index. `reading`
+    applies to files and objects alike; its `target` and `condition_on` stand in for arguments that are left out.
     """
-    require(y is not None, "y is missing: pass the response, or the name of its column.")
-    table = _open(X)
-    responses = _role(table, y, "y", "target", "y")
-    covariates = _role(table, condition_on, "condition_on", "covariate", "covariate")
-    clusters = _role(table, cluster, "cluster", "cluster", "cluster")
+    reading = reading or ReadingSettings()
+    table = open_table(X, reading)
+    targets: Argument = reading.target if y is None else _argument(table, y, "y")
+    known = reading.condition_on if condition_on is None else _argument(table, condition_on, "covariate")
+    units = [] if cluster is None else _argument(table, cluster, "cluster")
+    table, rows = label_and_join(table, reading, _names(table, targets), _names(table, known) + _names(table, units))
+    if y is None and not targets and reading.response and len(table.annotations) == 1:
+        targets = list(table.annotations)
+    require(y is not None or targets, "y is missing. Name the response with --target; in Python, pass it or its name.")
+
+    responses = _role(table, rows, targets, "y", "target")
+    covariates = _role(table, rows, known, "condition_on", "covariate")
+    clusters = _role(table, rows, units, "cluster", "cluster")
     require(responses.variables, "y has no columns.")
     require(len(clusters.variables) <= 1, f"cluster must be one column, not {len(clusters.variables)}.")
-    if both := responses.positions & covariates.positions:
-        raise InputError(f"{listed(table.names[sorted(both)])} cannot be both a target and a covariate.")
+    unit = next(iter(clusters.variables), None)
 
-    held = covariates.positions | clusters.positions
-    if isinstance(X, Columns):
-        candidates, notes = X.take_columns(np.delete(np.arange(X.shape[1]), [*responses.positions, *held])), table.notes
-    else:
-        rows = label_rows(table, responses=responses.positions, may_repeat=held)
-        candidates, notes = candidate_columns(table, rows, responses.positions | held)
+    taken = excluded_columns(table, reading, strict=True) | responses.taken | covariates.taken | clusters.taken
+    with naming(table.file):
+        candidates, notes = candidate_columns(table, rows, taken)
     notes += responses.notes + covariates.notes + clusters.notes
-    return assemble(candidates, responses.variables, covariates.variables, next(iter(clusters.variables), None), notes)
+
+    outcomes = responses.variables
+    if reading.lead:
+        later, note = later_rows(reading.lead, table.n_rows, rows.times, unit)
+        outcomes, notes = [response.take(later) for response in outcomes], (*notes, note)
+    elif both := [each.name for each in outcomes if any(map(each.is_same_as, covariates.variables))]:
+        raise InputError(f"{listed(both)} cannot be both a target and a covariate, except with --lead.")
+    dataset = assemble(candidates, outcomes, covariates.variables, unit, notes).in_date_order()
+    for target in dataset.responses:
+        dataset.usable_rows(target)
+    return dataset
 
 
-@dataclass(frozen=True)
-class _Role:
+class _Role(NamedTuple):
     """The variables of one argument, aligned with X, and the columns of X that they take from the candidates."""
 
-    variables: tuple[Variable, ...] = ()
-    positions: frozenset[int] = frozenset()
+    variables: list[Variable]
+    taken: set[int]
     notes: tuple[str, ...] = ()
 
 
-def _open(data: Any) -> Table:
-    if isinstance(data, str | PathLike):
-        return open_table(Path(data).expanduser(), ReadingSettings())
-    if isinstance(data, Columns):
-        return _table_of(data)
-    table = as_table(data)
-    require(find_code_row(table) is None, "This is a raw FRED download. Load it with read_table to apply its codes.")
-    return table
-
-
-def _table_of(columns: Columns) -> Table:
-    text = {
-        position: pd.Series(Variable(name, "words", columns.read(np.array([position]))[:, 0], levels).as_array())
-        for name, levels in columns.levels.items()
-        if name in columns.names
-        for position in positions_named(columns.names, name)
-    }
-
-    def reader(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return columns.read(positions)[rows]
-
-    return Table(reader, columns.names, columns.shape[0], text, columns.ids)
-
-
-def _role(table: Table, given: Any, argument: str, role: str, stem: str) -> _Role:
-    """`argument` and `role` are for messages. Columns without names are called `stem`, or `stem` and a number."""
-    if given is None:
-        return _Role()
+def _argument(table: Table, given: Any, stem: str) -> Argument:
+    """Values without names are called `stem`, or `stem` and a number."""
     if (names := _as_names(table, given)) is not None:
-        found = [find_variable(table, name, role) for name in names]
-        positions = frozenset(position for _, taken in found for position in taken)
-        return _Role(tuple(variable for variable, _ in found), positions)
-
-    other = as_table(given)
-    rows, notes = _match(table, other, argument)
-    variables = [other.variable(position).take(rows) for position in range(len(other.names))]
-    if isinstance(other.names, pd.RangeIndex) and getattr(given, "name", None) is None:
-        several = len(variables) > 1
-        variables = [replace(each, name=f"{stem}{each.name}" if several else stem) for each in variables]
-    copies = frozenset(position for variable in variables for position in _copies_in(table, variable))
-    if copies:
-        notes += (f"Left out as a copy of {argument}: {listed(table.names[sorted(copies)])}.",)
-    return _Role(tuple(variables), copies, notes)
+        return names
+    values = as_table(given)
+    if isinstance(values.names, pd.RangeIndex) and getattr(given, "name", None) is None:
+        several = len(values.names) > 1
+        return replace(values, names=pd.Index([f"{stem}{name}" if several else stem for name in values.names]))
+    return values
 
 
 def _as_names(table: Table, given: Any) -> list[Hashable] | None:
@@ -127,28 +105,43 @@ def _as_names(table: Table, given: Any) -> list[Hashable] | None:
     return list(given) if (known or words) and len(given) != table.n_rows else None
 
 
-def _match(table: Table, other: Table, argument: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """For each row of X, its position in `other`."""
-    labels = table.index
-    if other.index is not None and labels is None:
-        ids = label_rows(table, may_repeat=range(len(table.names))).ids
-        labels = (
-            ids if other.index.dtype.kind not in "iu" or (ids is not None and other.index.isin(ids).all()) else None
-        )
-    if not (table.has_index and other.has_index) and (labels is None or other.index is None):
-        return match_rows(None, table.n_rows, None, other.n_rows, ("X", argument)), ()
+def _names(table: Table, argument: Argument) -> list[Hashable]:
+    return [name for name in argument.names if name in table.names] if isinstance(argument, Table) else [*argument]
 
-    rows = match_rows(labels, table.n_rows, other.index, other.n_rows, ("X", argument))
+
+def _role(table: Table, rows: RowLabels, argument: Argument, keyword: str, role: str) -> _Role:
+    """`keyword` and `role` are for messages."""
+    if not isinstance(argument, Table):
+        found = [find_variable(table, name, role) for name in argument]
+        return _Role([variable for variable, _ in found], {position for _, taken in found for position in taken})
+
+    positions, notes = _match(table, rows.ids, argument, keyword)
+    variables = [argument.variable(column).take(positions) for column in range(len(argument.names))]
+    copies = {  # as in screen(frame, frame["y"])
+        position
+        for variable in variables
+        if variable.name in table.names
+        for position in positions_named(table.names, variable.name)
+        if variable.is_same_as(table.variable(position))
+    }
+    if copies:
+        notes += (f"Left out as a copy of {keyword}: {listed(table.names[sorted(copies)])}.",)
+    return _Role(variables, copies, notes)
+
+
+def _match(table: Table, ids: pd.Index | None, other: Table, keyword: str) -> tuple[np.ndarray, tuple[str, ...]]:
+    """For each row of X, its position in `other`. An index of integers is matched to an id column only if it fits."""
+    labels = table.index
+    if labels is None and ids is not None and other.index is not None:
+        labels = ids if other.index.dtype.kind not in "iu" or other.index.isin(ids).all() else None
+    if not (table.has_index and other.has_index) and (labels is None or other.index is None):
+        return match_rows(None, table.n_rows, None, other.n_rows, ("X", keyword)), ()
+
+    rows = match_rows(labels, table.n_rows, other.index, other.n_rows, ("X", keyword))
     if labels is not None and (rows < 0).any():
         raise InputError(
-            f"The index of {argument} lacks {counted(np.count_nonzero(rows < 0), 'label')} of X: "
+            f"The index of {keyword} lacks {counted(np.count_nonzero(rows < 0), 'label')} of X: "
             f"{listed(labels[rows < 0])}. Give them the same index, or pass an array to pair the rows in order."
         )
     in_order = np.array_equal(rows, np.arange(other.n_rows))
-    return rows, () if in_order else (f"The rows of {argument} were matched to those of X by their index.",)
-
-
-def _copies_in(table: Table, variable: Variable) -> list[int]:
-    """The columns of X with the variable's name and values, as in `screen(frame, frame["y"])`."""
-    positions = positions_named(table.names, variable.name) if variable.name in table.names else []
-    return [each for each in positions if np.array_equal(table.variable(each).values, variable.values, equal_nan=True)]
+    return rows, () if in_order else (f"The rows of {keyword} were matched to those of X by their index.",)

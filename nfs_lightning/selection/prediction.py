@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.alignment import match_rows
+from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed, quoted
-from nfs_lightning.data.tables.objects import as_table
-from nfs_lightning.data.tables.table import Table
-from nfs_lightning.data.tables.variable import Variable
+from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 

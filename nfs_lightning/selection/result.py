@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.data.tables.objects import as_table
 from nfs_lightning.reporting import canvas
 from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, WIDE
 from nfs_lightning.reporting.results import Result, named, with_content

@@ -31,7 +31,9 @@ def require(condition: object, message: str) -> None:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, if one of the `known` names is near."""
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, list(known), n=1))
+    spellings = {each.casefold(): each for each in known}
+    nearest = get_close_matches(name.casefold(), spellings, n=1)
+    return "".join(f" Did you mean {spellings[near]!r}?" for near in nearest)
 
 
 class Settings:

@@ -92,7 +92,10 @@ def test_pandas_objects_align_by_index(index):
     y = pd.Series(Y, index)
     np.testing.assert_array_equal(as_dataset(frame(index), y.sort_values()).responses["y"], Y)
     shuffled = frame(index).sample(frac=1, random_state=0)
-    np.testing.assert_array_equal(as_dataset(shuffled, y).responses["y"], y.loc[shuffled.index])
+    rows = index if isinstance(index, pd.DatetimeIndex) else shuffled.index
+    dataset = as_dataset(shuffled, y)
+    np.testing.assert_array_equal(dataset.responses["y"], y.loc[rows])
+    np.testing.assert_array_equal(dataset.candidates.read(), shuffled.loc[rows])
     np.testing.assert_array_equal(as_dataset(X, y.sort_values()).responses["y"], np.sort(Y))
 
 

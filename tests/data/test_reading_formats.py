@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from nfs_lightning.data.reading import read_columns, read_dataset, read_table
+from nfs_lightning.data.inputs import as_dataset
+from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -26,7 +27,7 @@ def test_columnar_files_serve_any_rows_and_columns(tmp_path, suffix, ids_in_colu
         dose=pd.array([1, None, 3] * 10, dtype="Int8"), flag=[True, False] * 15, kind=pd.Categorical(list("vuw") * 10)
     )
     getattr(table.reset_index() if ids_in_column else table, f"to_{suffix}")(path := tmp_path / f"data.{suffix}")
-    candidates = read_dataset(path, ReadingSettings(target="y")).candidates
+    candidates = as_dataset(path, reading=ReadingSettings(target="y")).candidates
     assert list(candidates.ids) == IDS
     assert candidates.levels == {"kind": ("u", "v", "w")}
     expected = np.column_stack([VALUES[:, 1:], [1, np.nan, 3] * 10, [1, 0] * 15, [1, 0, 2] * 10])
@@ -50,24 +51,24 @@ def test_a_lazy_file_reports_a_bad_cell_when_it_is_read(tmp_path, cell, message)
 def test_matrices_take_the_target_by_position_or_from_a_file(tmp_path, suffix, transpose):
     stored, path = VALUES.T if transpose else VALUES, tmp_path / f"x.{suffix}"
     np.save(path, stored) if suffix == "npy" else sparse.save_npz(path, sparse.csr_array(stored))
-    dataset = read_dataset(path, ReadingSettings(target="2", exclude="0", transpose=transpose))
+    dataset = as_dataset(path, reading=ReadingSettings(target="2", exclude="0", transpose=transpose))
     assert list(dataset.candidates.names) == [1, 3, 4]
     np.testing.assert_array_equal(dataset.candidates.read(), VALUES[:, [1, 3, 4]])
     np.testing.assert_array_equal(dataset.responses[2], VALUES[:, 2])
 
     np.save(response := tmp_path / "y.npy", VALUES[:, 0] ** 2)
-    dataset = read_dataset(path, ReadingSettings(response=response, transpose=transpose))
+    dataset = as_dataset(path, reading=ReadingSettings(response=response, transpose=transpose))
     np.testing.assert_array_equal(dataset.responses["y"], VALUES[:, 0] ** 2)
     assert dataset.candidates.shape == VALUES.shape
     np.save(response, VALUES[1:, 0])
     with pytest.raises(InputError, match=r"30 rows in x\.np. and 29 in y\.npy"):
-        read_dataset(path, ReadingSettings(response=response, transpose=transpose))
+        as_dataset(path, reading=ReadingSettings(response=response, transpose=transpose))
 
 
 def test_an_array_file_is_not_loaded(tmp_path):
     np.save(path := tmp_path / "x.npy", np.random.default_rng(0).normal(size=(200, 10_000)))
     tracemalloc.start()
-    read_dataset(path, ReadingSettings(target="5")).candidates.take_rows(np.arange(0, 200, 2)).read(slice(256))
+    as_dataset(path, reading=ReadingSettings(target="5")).candidates.take_rows(np.arange(0, 200, 2)).read(slice(256))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 10
@@ -85,7 +86,7 @@ def test_anndata_observations_are_never_candidates(tmp_path):
     observations = pd.DataFrame({"age": VALUES[:, 0] ** 2, "batch": pd.Categorical(list("012") * 10)}, index=IDS)
     genes = pd.DataFrame(index=list("abcde"))
     anndata.AnnData(sparse.csr_matrix(VALUES), observations, genes).write_h5ad(path := tmp_path / "cells.h5ad")
-    dataset = read_dataset(path, ReadingSettings(target="age", condition_on=("batch", "e")), cluster="batch")
+    dataset = as_dataset(path, reading=ReadingSettings(target="age", condition_on=("batch", "e")), cluster="batch")
     assert list(dataset.covariates) == ["batch=1", "batch=2", "e"]
     assert list(dataset.clusters[:4]) == [0, 1, 2, 0]
     assert list(dataset.candidates.ids) == IDS

@@ -6,7 +6,7 @@ import pytest
 
 from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.inputs import as_dataset
-from nfs_lightning.data.reading import read_columns, read_dataset, read_table
+from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -22,7 +22,7 @@ def save(folder, frame, name="data.csv"):
 
 
 def read(folder, frame, cluster=None, **options):
-    return read_dataset(save(folder, frame), ReadingSettings(**{"target": "y", **options}), cluster)
+    return as_dataset(save(folder, frame), reading=ReadingSettings(**{"target": "y", **options}), cluster=cluster)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nfs_lightning.data.reading import delimited, read_dataset, read_table
+from nfs_lightning.data import delimited
+from nfs_lightning.data.inputs import as_dataset
+from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -29,7 +31,7 @@ CLEAN = sample().to_csv(lineterminator="\n")
 def read(folder, text, **options):
     path = folder / "data.csv"
     path.write_bytes(text.encode())
-    return read_dataset(path, ReadingSettings(**{"target": "y", **options}))
+    return as_dataset(path, reading=ReadingSettings(**{"target": "y", **options}))
 
 
 def assert_is_sample(dataset):
@@ -82,14 +84,14 @@ def test_saved_forms_give_the_clean_result(tmp_path, form):
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
 def test_compressed_text(tmp_path, suffix):
     sample().to_csv(path := tmp_path / f"data.csv.{suffix}")
-    assert_is_sample(read_dataset(path, ReadingSettings(target="y")))
+    assert_is_sample(as_dataset(path, reading=ReadingSettings(target="y")))
 
 
 def test_workbook_sheets(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         sample().to_excel(book, sheet_name="Data", startrow=2, startcol=1)
         sample().assign(y=lambda frame: -frame["y"]).to_excel(book, sheet_name="Negated")
-    first = read_dataset(path, ReadingSettings(target="y"))
+    first = as_dataset(path, reading=ReadingSettings(target="y"))
     assert_is_sample(first)
     assert any("'Negated'" in note for note in first.notes)
     for sheet in "negated", 2:
@@ -162,7 +164,7 @@ def test_a_gap_code_is_noted_but_not_found_among_like_numbers(tmp_path):
 def test_numbers_without_a_header_lose_no_row(tmp_path):
     values = np.random.default_rng(0).normal(size=(N, 4))
     np.savetxt(path := tmp_path / "data.txt", values)
-    dataset = read_dataset(path, ReadingSettings(target="-1"))
+    dataset = as_dataset(path, reading=ReadingSettings(target="-1"))
     np.testing.assert_array_equal(dataset.candidates.read(), values[:, :3])
 
 

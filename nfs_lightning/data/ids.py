@@ -8,9 +8,9 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.alignment import plain_labels
+from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
-from nfs_lightning.data.tables.table import Table
+from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
 NEARLY_UNIQUE = 0.9
@@ -79,7 +79,8 @@ def label_rows(
         notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
     only_counts = chosen.evidence is Evidence.ROW_NUMBERS and chosen.values.equals(pd.RangeIndex(table.n_rows))
     labels = None if only_counts else chosen.values
-    return RowLabels(labels, dated.values if dated else None, positions, id_positions, tuple(notes))
+    times = dated and (dated.values if dated.positions else as_dates(dated.values))
+    return RowLabels(labels, times, positions, id_positions, tuple(notes))
 
 
 def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
@@ -88,6 +89,8 @@ def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
     if table.index is not None:
         numbered = table.index.dtype.kind in "iu" and table.index.name is None
         yield Label(Evidence.ROW_NUMBERS if numbered else Evidence.OWN_INDEX, (), table.index)
+    if not table.may_hold_labels:
+        return
 
     named = {}
     if table.names.dtype.kind not in "iuf":
@@ -202,7 +205,7 @@ def _joined(parts: list[pd.Index]) -> pd.Index:
 
 def _is_time(table: Table, label: Label) -> bool:
     if not label.positions:
-        return isinstance(label.values, pd.DatetimeIndex | pd.PeriodIndex)
+        return as_dates(label.values) is not None
     counts_periods = _is_named(table.names[label.positions[0]], f"{_DATE_NAME}|{_PERIOD_NAME}")
     return label.evidence is Evidence.DATES or label.values.dtype.kind == "M" or counts_periods
 

@@ -18,15 +18,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from nfs_lightning.data.arrow import arrow_table
+from nfs_lightning.data.cells import GAP_WORDS, Notation
+from nfs_lightning.data.columns import read_array
 from nfs_lightning.data.dataset import MINIMUM_ROWS
+from nfs_lightning.data.ids import LABEL_NAME
+from nfs_lightning.data.layout import Layout, find_layout, is_number, records_of
 from nfs_lightning.data.phrases import counted, listed, quoted
-from nfs_lightning.data.reading.columnar import arrow_table
-from nfs_lightning.data.reading.layout import Layout, find_layout, is_number, records_of
-from nfs_lightning.data.tables.labels import LABEL_NAME
-from nfs_lightning.data.tables.names import positions_named
-from nfs_lightning.data.tables.objects import read_array
-from nfs_lightning.data.tables.table import Table
-from nfs_lightning.data.tables.variable import GAP_WORDS, Notation
+from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -115,7 +114,7 @@ def _parse(layout: Layout, settings: ReadingSettings) -> Table:
     text = {int(kept[:position].sum()): cells for position, cells in table.text.items() if kept[position]}
     reader = partial(read_array, values if kept.all() else values[:, kept])
     notation = Notation(layout.decimal, gap_words, lines)
-    return replace(table, reader=reader, names=names, text=text, notation=notation, notes=layout.notes)
+    return replace(table, reader=reader, names=names, text=text, notation=notation, notes=layout.notes, from_text=True)
 
 
 def _convert(layout: Layout, as_text: list[int], gap_words: tuple[str, ...]) -> pa.Table:

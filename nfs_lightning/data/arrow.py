@@ -1,4 +1,4 @@
-"""Read Parquet and Feather, a few columns at a time."""
+"""Wrap Arrow and Parquet columns as a table, which fetches a few of them at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet
 
 from nfs_lightning.data.columns import as_slice
-from nfs_lightning.data.tables.table import Table
+from nfs_lightning.data.table import Table
 
 MOST_COLUMNS = 1_000_000
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nfs_lightning.data.columns import as_slice
-from nfs_lightning.data.tables.table import Table
-from nfs_lightning.data.tables.variable import Notation, interpret
+from nfs_lightning.data.cells import Notation, Variable, interpret
+from nfs_lightning.data.columns import Columns, as_slice, read_array
+from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
 
 LONGEST_SIDE = 50_000_000
@@ -21,6 +21,10 @@ NOTES_KEY = "reading_notes"
 
 def as_table(data: Any) -> Table:
     """A vector becomes a table of one column."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Columns):
+        return _columns_table(data)
     if hasattr(data, "obs_names") and hasattr(data, "var_names"):
         return _annotated_table(data)
     if isinstance(data, pd.DataFrame):
@@ -39,15 +43,6 @@ def as_table(data: Any) -> Table:
     except ValueError as error:
         raise InputError("The data are not a table: their rows or columns differ in length.") from error
     return _matrix_table(data)
-
-
-def read_array(array: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Read a block, touching no more of a memory-mapped array than the block."""
-    down, across = as_slice(rows), as_slice(columns)
-    block = (
-        array[down, across] if isinstance(down, slice) or isinstance(across, slice) else array[np.ix_(rows, columns)]
-    )
-    return np.ma.filled(block.astype(np.float64), np.nan) if np.ma.isMaskedArray(block) else block
 
 
 def _as_array(data: Any) -> np.ndarray:
@@ -100,6 +95,20 @@ def _annotated_table(data: Any) -> Table:
     table = as_table(data.X.to_memory() if hasattr(data.X, "to_memory") else data.X)
     annotations = {name: interpret(name, cells, Notation()) for name, cells in data.obs.items()}
     return replace(table, names=data.var_names, index=data.obs_names, annotations=annotations)
+
+
+def _columns_table(columns: Columns) -> Table:
+    text = {
+        position: pd.Series(Variable(name, "words", columns.read(np.array([position]))[:, 0], levels).as_array())
+        for name, levels in columns.levels.items()
+        if name in columns.names
+        for position in positions_named(columns.names, name)
+    }
+
+    def reader(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return columns.reader(columns.stored_rows[rows], columns.stored_columns[positions])
+
+    return Table(reader, columns.names, columns.shape[0], text, columns.ids, may_hold_labels=False)
 
 
 def _own_labels(index: pd.Index) -> pd.Index | None:

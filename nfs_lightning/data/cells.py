@@ -59,6 +59,9 @@ class Variable:
             raise InputError(self.fault)
         return self.values
 
+    def is_same_as(self, other: Self) -> bool:
+        return self.name == other.name and np.array_equal(self.values, other.values, equal_nan=True)
+
     def take(self, positions: np.ndarray) -> Self:
         """The rows at `positions`, with a gap for −1."""
         return replace(self, values=np.append(self.values, np.nan)[positions])

@@ -1,4 +1,4 @@
-"""Groups and pairs as the command line gives them."""
+"""Read the groups and pairs of variables that are to be tested as wholes."""
 
 from collections.abc import Hashable
 from pathlib import Path
