@@ -10,7 +10,6 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 
@@ -30,25 +29,18 @@ def quiet_lightning() -> Iterator[None]:
             logger.setLevel(level)
 
 
-class _LoneProcess(LightningEnvironment):
-    """Keeps a Trainer from joining, or renumbering, the torchrun or SLURM job that it runs inside."""
-
-    def teardown(self) -> None:
-        pass
-
-
 def train(module: pl.LightningModule, batches: Iterable[Any], device: torch.device) -> None:
     """Fit `module` on one pass over `batches`, and leave it on `device`.
 
     Lightning ends with status 0 on SIGTERM and 1 on Ctrl-C; here they become status 143 and a KeyboardInterrupt.
     """
-    rank, interrupt_handler = vars(rank_zero_only)["rank"], signal.getsignal(signal.SIGINT)
+    interrupt_handler = signal.getsignal(signal.SIGINT)
     try:
         with quiet_lightning(), torch.inference_mode(False), torch.enable_grad():
             pl.Trainer(
                 accelerator=device.type,
                 devices=1 if device.type == "cpu" else [device.index or 0],
-                plugins=[_LoneProcess()],
+                plugins=[LightningEnvironment()],  # not the torchrun or SLURM job that this may run inside
                 max_epochs=1,
                 barebones=True,
             ).fit(module, iter(batches))
@@ -59,6 +51,4 @@ def train(module: pl.LightningModule, batches: Iterable[Any], device: torch.devi
             raise
         signal.signal(signal.SIGINT, interrupt_handler)
         raise KeyboardInterrupt from None
-    finally:
-        vars(rank_zero_only)["rank"] = rank
     module.to(device)

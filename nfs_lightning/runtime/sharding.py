@@ -32,7 +32,7 @@ class Team(Share):
 
 
 class FabricTeam(Team):
-    """A team that Lightning launched. An InputError in one process is raised in all, so that none is left waiting."""
+    """A team that Lightning launched. Bad input or a failed write in one process is raised in all, so none waits."""
 
     def __init__(self, fabric: Fabric) -> None:
         super().__init__(fabric.device)
@@ -40,13 +40,13 @@ class FabricTeam(Team):
         self.parent = os.getppid()
 
     def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
-        errors = []
+        errors: list[Exception] = []
         try:
             for item in items[self.rank :: self.size]:
                 if not self.leads and os.getppid() != self.parent:
                     raise SystemExit(1)  # its launcher was killed, and nobody is left to take the results
                 yield job(item)
-        except InputError as error:
+        except (InputError, OSError) as error:
             errors.append(error)
         for first in self.gather(errors):
             raise first
@@ -74,7 +74,10 @@ def lone_device(settings: DeviceSettings) -> torch.device:
 
 
 def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
-    """Do `job` in every process that `settings` ask for, or that torchrun or SLURM started, and return its value."""
+    """Do `job` in every process that `settings` ask for, or that torchrun or SLURM started, and return its value.
+
+    A later launch, or one from inside `job`, joins the same processes.
+    """
     device = lone_device(settings)
     if settings.devices == settings.num_nodes == 1:
         return job(Team(device))
@@ -86,9 +89,16 @@ def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
         try:
             return fabric.launch(lambda fabric: job(FabricTeam(fabric)))
         except (KeyboardInterrupt, SystemExit):
-            children = getattr(fabric.strategy.launcher, "procs", [])
-            while children:  # off Lightning's list first, or its watchdog would answer by killing this process
-                children.pop().kill()
+            _dismiss(fabric)
             raise
         finally:
             torch.set_num_threads(threads)
+
+
+def _dismiss(fabric: Fabric) -> None:
+    """End the processes that this one started, which would otherwise fail with a traceback each."""
+    children = getattr(fabric.strategy.launcher, "procs", [])
+    while children:
+        children.pop().kill()  # off Lightning's list first, or its watchdog would answer by killing this process
+    if distributed.is_initialized():
+        distributed.destroy_process_group()  # threads that it leaves running can abort the interpreter's exit
