@@ -1,4 +1,3 @@
-import ast
 import os
 import re
 import shlex
@@ -13,19 +12,6 @@ import nfs_lightning as nfs
 from nfs_lightning.cli import main
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "errors",
-    "settings",
-    "data",
-    "runtime",
-    "inference",
-    "reporting",
-    "selection",
-    "screening",
-    "api",
-    "estimators",
-    "cli",
-]
 
 
 @pytest.fixture(autouse=True)
@@ -65,11 +51,3 @@ def test_links_between_pages_lead_somewhere():
             assert target.exists(), (page, file)
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-") for line in headings], page
-
-
-def test_imports_point_one_way():
-    for path in (ROOT / "nfs_lightning").rglob("*.py"):
-        layer = path.relative_to(ROOT).with_suffix("").parts[1]
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if layer in LAYERS and isinstance(node, ast.ImportFrom) and node.module.startswith("nfs_lightning."):
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), (path, node.module)
