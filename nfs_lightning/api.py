@@ -1,4 +1,4 @@
-"""The functions that users call."""
+"""The functions that users call. The command line calls them too."""
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from pytorch_lightning.loggers import Logger
 
+from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.reporting.progress import Progress, progress_bar
 from nfs_lightning.reporting.results import Result
@@ -23,7 +24,7 @@ from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.method import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.run import DeviceSettings
+from nfs_lightning.settings.run import DeviceSettings, RetestSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 
@@ -42,9 +43,9 @@ def screen(
     unlabelled: Any = None,
     logger: Logger | None = None,
     progress: bool = False,
-    accelerator: Any = "auto",
-    devices: int = 1,
-    num_nodes: int = 1,
+    accelerator: Any = DeviceSettings.accelerator,
+    devices: int = DeviceSettings.devices,
+    num_nodes: int = DeviceSettings.num_nodes,
     resume_dir: FilePath | None = None,
     **settings: Any,
 ) -> ScreenResult | Any:
@@ -74,7 +75,7 @@ def screen(
         InputError: For faulty data or settings.
     """
     chosen = ScreenSettings.from_keywords(settings)
-    dataset = as_dataset(X, y, condition_on=condition_on, cluster=cluster)
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on, cluster=cluster)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
@@ -92,24 +93,28 @@ def retest(
     *,
     groups: Any = None,
     pairs: Sequence[Sequence[Hashable]] = (),
+    join: bool = RetestSettings.join,
+    notes: Sequence[str] = (),
     logger: Logger | None = None,
     progress: bool = False,
-    accelerator: Any = "auto",
-    devices: int = 1,
-    num_nodes: int = 1,
+    accelerator: Any = DeviceSettings.accelerator,
+    devices: int = DeviceSettings.devices,
+    num_nodes: int = DeviceSettings.num_nodes,
 ) -> ScreenResult:
     """Test new columns of the same rows as an earlier screen tested its own, with no retraining and without its data.
 
     `checkpoint` is that screen's result or its saved file. Rows are matched by id where both sides have ids, and by
-    position otherwise. The other arguments are those of `screen`. `earlier.join(later)` gives q-values over both.
+    position otherwise. With `join`, the result holds the earlier variables too, with q-values over both. `notes` on
+    how `X` was prepared are added to the result's own. The other arguments are those of `screen`.
     """
     require(isinstance(checkpoint, str | os.PathLike | ScreenResult), "retest needs a screen's result, or its file.")
-    columns = as_columns(X)
+    chosen, columns = RetestSettings(join), as_columns(X)
     members = _members(groups, X, columns.names)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
-        job = Job(team, members, pairs, progress=advance)
-        return [(run_retest(earlier_screen(checkpoint, team), columns, job))]
+        earlier, job = _earlier_screen(checkpoint, team), Job(team, members, pairs, progress=advance)
+        later = run_retest(earlier, columns, job, tuple(note for note in notes if note not in earlier.notes))
+        return [earlier.join(later) if chosen.join else later]
 
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
@@ -121,7 +126,7 @@ def select(
     condition_on: Any = None,
     logger: Logger | None = None,
     progress: bool = False,
-    accelerator: Any = "auto",
+    accelerator: Any = DeviceSettings.accelerator,
     **settings: Any,
 ) -> SelectResult | Any:
     """Choose a short linear model for a quantile of `y`, among many correlated columns and under heavy-tailed noise.
@@ -133,10 +138,10 @@ def select(
         A `SelectResult`, or a dict of them by target if `y` has several columns.
     """
     chosen = SelectSettings.from_keywords(settings)
-    dataset = as_dataset(X, y, condition_on=condition_on)
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
-        return [(run_select(dataset, name, chosen, team.device, advance)) for name in dataset.responses]
+        return [run_select(dataset, name, chosen, team.device, advance) for name in dataset.responses]
 
     return _run(work, DeviceSettings(accelerator), logger, progress)
 
@@ -147,7 +152,7 @@ def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     return load_checkpoint(path, restorers)
 
 
-def earlier_screen(checkpoint: FilePath | ScreenResult, team: Team) -> ScreenResult:
+def _earlier_screen(checkpoint: FilePath | ScreenResult, team: Team) -> ScreenResult:
     """A copy of a screen on the team's device."""
     if isinstance(checkpoint, ScreenResult):
         return ScreenResult.from_state(checkpoint.state(), team.device)

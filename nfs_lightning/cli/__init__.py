@@ -1,8 +1,10 @@
-"""The command line. Slow imports wait until the arguments and the data have been checked."""
+"""The command line: parse, call the API, write the run folder. PyTorch waits until the input has been checked."""
 
+import logging
 import signal
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from nfs_lightning.cli.arguments import parse
 from nfs_lightning.errors import InputError
@@ -10,12 +12,15 @@ from nfs_lightning.errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `nfs`, and return its exit status: 2 for faulty input, 1 for a failed read or write, 130 for Ctrl-C."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error: a name such as TNF-α always prints
+    logging.raiseExceptions = False  # on a full disk, each line of W&B's debug log would print a traceback
     handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         request = parse(sys.argv[1:] if arguments is None else arguments)
-        from nfs_lightning.cli.running import run
+        from nfs_lightning.cli.commands import run
 
-        run(request)
+        print(run(request), end="", flush=True)
     except (InputError, OSError) as error:
         print("nfs: error:", *str(error).split(), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

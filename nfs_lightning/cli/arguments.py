@@ -1,23 +1,26 @@
-"""Flags and YAML, both made from the settings' declarations."""
+"""From flags and YAML, both made from the settings' declarations, to a Request."""
 
-import argparse
 import csv
+import hashlib
 import re
+from argparse import SUPPRESS, Action
 from collections.abc import Callable, Sequence
-from dataclasses import Field, fields
-from difflib import get_close_matches
+from dataclasses import dataclass, fields
 from importlib.metadata import version
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from jsonargparse import ActionYesNo, ArgumentParser, DefaultHelpFormatter
+import yaml
+from jsonargparse import ActionYesNo, ArgumentError, ArgumentParser, DefaultHelpFormatter, Namespace
 
-from nfs_lightning.cli.request import Request
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.declaration import Settings, require
+from nfs_lightning.settings.declaration import Settings, did_you_mean, require
 from nfs_lightning.settings.reading import ReadingSettings
 from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
+
+Kind = TypeVar("Kind", bound=Settings)
 
 
 class Command(NamedTuple):
@@ -60,68 +63,123 @@ HEADINGS = {
     SetSettings: "groups and pairs",
     DeviceSettings: "devices",
 }
+PATHS = (*FILES, "response", "groups", "projection", "unlabelled")
+INCIDENTAL = ("block_size", *(field.name for kind in (RunSettings, DeviceSettings) for field in fields(kind)))
+"""Options on which no result depends."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a command was asked to do."""
+
+    command: str
+    values: dict[str, Any]
+    """Every file and option by name, defaults included."""
+
+    def keywords(self, kind: type[Settings]) -> dict[str, Any]:
+        """The options of this kind that the command has."""
+        return {field.name: self.values[field.name] for field in fields(kind) if field.name in self.values}
+
+    def settings(self, kind: type[Kind]) -> Kind:
+        return kind(**self.keywords(kind))
+
+    @property
+    def name(self) -> str:
+        """A folder name that the same job always gets, on any devices."""
+        if "data" not in self.values:
+            return self.command
+        job = repr(sorted((name, value) for name, value in self._resolved().items() if name not in INCIDENTAL))
+        stem = Path(self.values["data"]).name.partition(".")[0]
+        return f"{self.command}-{stem}-{hashlib.sha256(job.encode()).hexdigest()[:6]}"
+
+    def as_yaml(self) -> str:
+        """A configuration that does the job again from any working folder, into a new run folder."""
+        values = {name: value for name, value in self._resolved().items() if name not in ("out", "overwrite")}
+        heading = f"# nfs {self.command} --config config.yaml\n"
+        return heading + yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+    def shareable(self) -> dict[str, Any]:
+        """The options that are set and bear on the result, with files by name alone."""
+        return {
+            name: Path(value).name if name in PATHS else value
+            for name, value in self.values.items()
+            if value and name not in INCIDENTAL
+        }
+
+    def _resolved(self) -> dict[str, Any]:
+        return {
+            name: str(Path(value).expanduser().absolute()) if name in PATHS and value else value
+            for name, value in self.values.items()
+        }
 
 
 def parse(arguments: Sequence[str]) -> Request:
-    """The request that `arguments` make. Flags override a configuration file wherever they stand."""
-    outer = argparse.ArgumentParser("nfs", description="Which of thousands of correlated columns matter?")
-    outer.add_argument("--version", action="version", version=f"nfs-lightning {version('nfs-lightning')}")
-    choices = outer.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        choices.add_parser(name, help=command.description, add_help=False)
-    chosen, rest = outer.parse_known_args(arguments or ["--help"])
-    require(chosen.command, f"Name a command: {', '.join(COMMANDS)}.")
-    command = COMMANDS[chosen.command]
-    parser = _parser(chosen.command, command)
+    """The request that `arguments` make, with every setting checked."""
+    parser = ArgumentParser(
+        prog="nfs",
+        description="Which of thousands of correlated columns matter?",
+        formatter_class=_Help,
+        exit_on_error=False,
+    )
+    parser.add_argument("--version", action="version", version=f"nfs-lightning {version('nfs-lightning')}")
+    subcommands = parser.add_subcommands(dest="command", title="commands", description="", help="")
+    parsers = {name: _parser(name, command) for name, command in COMMANDS.items()}
+    for name, subparser in parsers.items():
+        subcommands.add_subcommand(name, subparser, help=subparser.description)
     try:
-        values = parser.parse_args(rest)
-        if values.config:
-            values = parser.parse_args(rest, namespace=parser.parse_path(values.config))
-    except (argparse.ArgumentError, TypeError) as error:
-        raise InputError(_plainer(str(error), list(parser.get_defaults().keys()))) from error
-    for name in command.files:
-        require(values.get(name), f"Name the {name} file: {parser.usage}")
-    files = {name: str(values.pop(name)) for name in command.files}
-    return Request(chosen.command, files | {name: value for name, value in values.items() if name != "config"})
+        parsed = parser.parse_args(arguments or ["--help"])
+        name = parsed.command
+        if config := parsed[name].config:  # read first, so that flags override it wherever they stand
+            parsed = parser.parse_args(arguments, Namespace({name: parsers[name].parse_path(config)}))
+    except UnicodeError as error:
+        raise InputError("The --config file must be saved as UTF-8.") from error
+    except (ArgumentError, TypeError) as error:
+        raise InputError(_plainer(str(error), parsers.get(arguments[0], parser))) from error
+
+    values, command = parsed[name].as_dict(), COMMANDS[name]
+    del values["config"]
+    for file in command.files:
+        require(values.get(file), f"Name the {file} file: {parsers[name].usage}")
+    request = Request(name, {file: str(values.pop(file)) for file in command.files} | values)
+    for kind in command.settings:
+        request.settings(kind)
+    return request
 
 
 class _Help(DefaultHelpFormatter):
-    def _get_help_string(self, action: argparse.Action) -> str:
-        plain = action.default in (None, (), argparse.SUPPRESS) or action.default is False
+    def _get_help_string(self, action: Action) -> str:
+        plain = action.default in (None, (), SUPPRESS) or action.default is False
         return f"{action.help}" + ("" if plain else f" (default: {action.default})")
 
 
 def _parser(name: str, command: Command) -> ArgumentParser:
     usage = " ".join(["nfs", name, *map(str.upper, command.files), "[options]"])
-    parser = ArgumentParser(usage=usage, description=command.description, formatter_class=_Help, exit_on_error=False)
+    parser = ArgumentParser(usage=usage, description=command.description)
     for file in command.files:
-        parser.add_argument(file, nargs="?", default=argparse.SUPPRESS, metavar=file.upper(), help=FILES[file])
+        parser.add_argument(file, nargs="?", default=SUPPRESS, metavar=file.upper(), help=FILES[file])
     parser.add_argument("--config", metavar="FILE", help="A YAML file of these options, as in `condition_on: [a, b]`.")
     for settings in command.settings:
         group = parser.add_argument_group(HEADINGS[settings])
-        for declared in fields(settings):
-            if declared.name not in command.unused:
-                flag = "--" + declared.name.replace("_", "-")
-                group.add_argument(flag, default=declared.default, help=declared.metadata["help"], **_form(declared))
+        for field in fields(settings):
+            if field.name not in command.unused:
+                flag = "--" + field.name.replace("_", "-")
+                group.add_argument(flag, default=field.default, help=field.metadata["help"], **_form(field.type))
     return parser
 
 
-def _form(declared: Field[Any]) -> dict[str, Any]:
-    """How a setting is written on the command line."""
-    kinds = declared.type, *get_args(declared.type)
-    if declared.type is bool:
+def _form(kind: Any) -> dict[str, Any]:
+    """How a setting of this type is written on the command line."""
+    parts = get_args(kind)
+    if kind is bool:
         return {"action": ActionYesNo(no_prefix="no-")}
-    if get_origin(declared.type) is Literal and "off" in kinds:  # YAML reads a bare off as false
-        return {
-            "type": lambda value: "off" if value is False else value,
-            "metavar": "{" + ",".join(get_args(declared.type)) + "}",
-        }
-    if declared.type == str | None:  # and a name such as 2020 as a number
+    if get_origin(kind) is Literal and "off" in parts:  # YAML reads a bare off as false
+        return {"type": lambda value: "off" if value is False else value, "metavar": "{" + ",".join(parts) + "}"}
+    if kind == str | None:  # and a name such as 2020 as a number
         return {"type": lambda value: None if value is None else str(value)}
-    for kind in kinds:
-        if get_origin(kind) is tuple:
-            return {"type": _list_reader(get_args(kind)[0]), "metavar": "A,B"}
-    return {"type": declared.type}
+    for part in kind, *parts:
+        if get_origin(part) is tuple:
+            return {"type": _list_reader(get_args(part)[0]), "metavar": "A,B"}
+    return {"type": kind}
 
 
 def _list_reader(element: type) -> Callable[[Any], tuple[Any, ...]]:
@@ -135,11 +193,10 @@ def _list_reader(element: type) -> Callable[[Any], tuple[Any, ...]]:
     return comma_separated
 
 
-def _plainer(message: str, names: list[str]) -> str:
+def _plainer(message: str, parser: ArgumentParser) -> str:
     """The parser's message without its jargon, and with the near name of an unknown flag."""
-    message = re.sub(r'Parser key "(\w+)":|\s*Source: command line.*', r"\1", message).replace(
-        "Expected type:", "takes"
-    )
-    unknown = message.partition("unrecognized arguments: --")[2].split("=")[0].split()[:1]
-    near = unknown and get_close_matches(unknown[0], [name.replace("_", "-") for name in names], n=1)
-    return message + (f". Did you mean --{near[0]}?" if near else "")
+    message = re.sub(r'Parser key "([\w.]+)":|\s*Source: command line.*', r"\1", message)
+    if unknown := re.search(r"unrecognized arguments: (--[^=\s]+)", message):
+        flags = ("--" + name.replace("_", "-") for name in parser.get_defaults().as_dict())
+        message += "." + did_you_mean(unknown[1], flags)
+    return message.replace("Expected type:", "takes")

@@ -1,99 +1,175 @@
-"""The run folder: which one, what may be replaced in it, and whether its run is finished."""
+"""The run folder: which one, who holds it, and how its files are replaced without losing any."""
 
 import json
 import re
 import shutil
-from collections.abc import Hashable, Iterable, Sequence
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Self
 
-from nfs_lightning.cli.request import Request
+from filelock import FileLock, Timeout
+
+from nfs_lightning.cli.arguments import Request
+from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 
 TABLES = ("results", "groups", "pairs", "coefficients", "path")
 OUTPUTS = (*(f"{name}.csv" for name in TABLES), "model.ckpt", "report.html", "config.yaml", "wandb")
 MANIFEST = ".nfs-files.json"
 """Lists what the run wrote. Nothing else in the folder is ever replaced or removed."""
+LOCK = ".nfs-lock"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    command: str
-    places: tuple[Path, ...]
-    """Where each target's files go."""
-
-    @classmethod
-    def choose(cls, request: Request, targets: Sequence[Hashable]) -> Self:
-        """The folder for `request`, or an InputError if writing there would lose something. Changes nothing."""
-        out, overwrite = request.values["out"], request.values["overwrite"]
-        names = _safe_names(targets) if len(targets) > 1 else [""]
-        for number in count(1):
-            path = Path(out or Path("runs", request.name + (f"-{number}" if number > 1 else ""))).expanduser()
-            folder = cls(path, request.command, tuple(path / name for name in names))
-            if out or overwrite or not path.exists() or folder.journal.exists():
-                break
-        require(path.is_dir() or not path.exists(), f"{path} is a file, and --out needs a folder.")
-        earlier = (path / MANIFEST).exists() or any(path.glob(".unfinished-*"))
-        require(
-            overwrite or not earlier or folder.journal.exists(),
-            f"{path} holds an earlier run. Choose another --out, or replace it with --overwrite.",
-        )
-        for output in (place / name for place in folder.places for name in OUTPUTS):
-            is_free = not output.exists() or output in folder._written()
-            require(is_free, f"{output} is not from an earlier run. Move it, or choose another --out.")
-        return folder
+    request: Request
+    places: list[Path]
+    """Where each target's files go, relative to `path`."""
 
     @property
     def journal(self) -> Path:
         """Exists from the start of a run until all its files are whole."""
-        return self.path / f".unfinished-{self.command}"
+        return self.path / f".unfinished-{self.request.command}"
+
+    @property
+    def drafts(self) -> Path:
+        """Where the new files are written, before they take the place of any earlier ones."""
+        return self.journal / "drafts"
 
     @property
     def has_progress(self) -> bool:
-        return any(self.journal.glob("*.ckpt"))
+        return any(path.is_file() for path in self.journal.rglob("[!.]*"))
 
-    def make_room(self, outputs: Iterable[Path]) -> None:
-        """Remove what an earlier run wrote, and record that `outputs` are this one's."""
-        for earlier in self._written():
-            if earlier.is_dir():
-                shutil.rmtree(earlier)
-            earlier.unlink(missing_ok=True)
-            if earlier.parent != self.path:
-                _remove_if_empty(earlier.parent)
-        draft = self.journal / MANIFEST
-        draft.write_text(json.dumps([output.relative_to(self.path).as_posix() for output in outputs]))
-        draft.replace(self.path / MANIFEST)
+    @property
+    def holds_another_run(self) -> bool:
+        """Whether it has results that this job did not write, or the unfinished work of another command."""
+        has_results = (self.path / MANIFEST).exists() and not self._mark.exists()
+        return has_results or (any(self.path.glob(".unfinished-*")) and not self.journal.exists())
 
-    def close(self) -> None:
-        """Mark the run as finished."""
-        for journal in self.path.glob(".unfinished-*"):
-            shutil.rmtree(journal)
+    def check(self) -> None:
+        """Raise an InputError if writing here would lose something."""
+        require(
+            self.request.values["overwrite"] or not self.holds_another_run,
+            f"{self.path} holds an earlier run. Choose another --out, or replace it with --overwrite.",
+        )
+        written = self._written()
+        for output in (place / name for place in self.places for name in OUTPUTS):
+            is_free = output in written or not (self.path / output).exists()
+            require(is_free, f"{self.path / output} is not from an earlier run. Move it, or choose another --out.")
 
-    def abandon(self) -> None:
-        """Forget this command's unfinished work, and remove the folder if nothing else is in it."""
-        shutil.rmtree(self.journal, ignore_errors=True)
-        _remove_if_empty(self.path)
+    def adopt_drafts(self) -> None:
+        """Move the drafts in, and only then remove what is left of an earlier run. Each step can be repeated."""
+        drafts = [path.relative_to(self.drafts) for path in self.drafts.rglob("*") if path.is_file()]
+        earlier, logs = self._written(), {place / "wandb" for place in self.places}
+        self._mark.touch()
+        self._record({*earlier, *drafts, *logs})
+        for name in drafts:
+            (self.path / name).parent.mkdir(exist_ok=True)
+            (self.drafts / name).replace(self.path / name)
+        for stale in (self.path / name for name in earlier.difference(drafts)):
+            if stale.is_dir():
+                shutil.rmtree(stale)
+            stale.unlink(missing_ok=True)
+            _remove_if_empty(stale.parent)
+        self._record({*drafts, *logs})
 
-    def _written(self) -> list[Path]:
+    def start_afresh(self) -> None:
+        """Forget this command's unfinished work."""
+        shutil.rmtree(self.journal)
+        self.journal.mkdir()
+
+    @property
+    def _mark(self) -> Path:
+        """Exists once this job has begun to move its files in."""
+        return self.journal / f".{self.request.name}"
+
+    def _written(self) -> set[Path]:
         manifest = self.path / MANIFEST
-        paths = [self.path / name for name in json.loads(manifest.read_text())] if manifest.exists() else []
-        return [path for path in paths if path.name in OUTPUTS and self.path.resolve() in path.resolve().parents]
+        try:
+            names = set(map(Path, json.loads(manifest.read_bytes()))) if manifest.exists() else set()
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"{manifest} is damaged, so the earlier run's files cannot be told from yours. "
+                "Remove the folder, or choose another --out."
+            ) from error
+        inside = (name for name in names if self.path.resolve() in (self.path / name).resolve().parents)
+        return {name for name in inside if name.name in OUTPUTS}
+
+    def _record(self, names: Iterable[Path]) -> None:
+        from nfs_lightning.runtime.checkpoint import atomic_file  # imports PyTorch
+
+        with atomic_file(self.path / MANIFEST) as file:
+            file.write(json.dumps(sorted(name.as_posix() for name in names)).encode())
+
+
+@contextmanager
+def claimed_folder(request: Request, targets: Sequence[Hashable]) -> Iterator[RunFolder]:
+    """The folder for `request`, locked. Its journal outlives a run only if there is work in it to continue from."""
+    folder, lock = _lock_one(request, _places(targets))
+    try:
+        folder.check()
+        with _journal(folder):
+            yield folder
+    finally:
+        with suppress(PermissionError):  # Windows removes it on release
+            (folder.path / LOCK).unlink(missing_ok=True)
+        lock.release()
+        _remove_if_empty(folder.path)
+
+
+def _lock_one(request: Request, places: list[Path]) -> tuple[RunFolder, FileLock]:
+    """The folder that was asked for, or else the first under runs/ that is new or has this job's unfinished work."""
+    out, numbers = request.values["out"], count(2)
+    path, is_fixed = Path(out or Path("runs", request.name)).expanduser(), out or request.values["overwrite"]
+    while True:
+        folder = RunFolder(path, request, places)
+        if is_fixed or not path.exists() or (folder.journal.exists() and not folder.holds_another_run):
+            require(path.is_dir() or not path.exists(), f"{path} is a file, and --out needs a folder.")
+            lock = FileLock(path / LOCK, blocking=False)
+            try:
+                lock.acquire()
+                return folder, lock
+            except Timeout:
+                require(not is_fixed, f"Another run is using {path}. Wait for it, or choose another --out.")
+        path = Path("runs", f"{request.name}-{next(numbers)}")
+
+
+@contextmanager
+def _journal(folder: RunFolder) -> Iterator[None]:
+    folder.journal.mkdir(exist_ok=True)
+    shutil.rmtree(folder.drafts, ignore_errors=True)
+    if resumed := folder.has_progress:
+        print(f"Resuming the unfinished run in {folder.path}.", file=sys.stderr)
+    try:
+        yield
+    except BaseException as error:
+        shutil.rmtree(folder.drafts, ignore_errors=True)
+        if not any(folder.journal.iterdir()) or (isinstance(error, InputError) and not resumed):
+            shutil.rmtree(folder.journal)
+        elif folder.has_progress and not isinstance(error, Exception):
+            print("Stopped. The same command continues from here.", file=sys.stderr)
+        raise
+    for journal in folder.path.glob(".unfinished-*"):
+        shutil.rmtree(journal)
 
 
 def _remove_if_empty(folder: Path) -> None:
-    if folder.is_dir() and not any(folder.iterdir()):
+    with suppress(OSError):
         folder.rmdir()
 
 
-def _safe_names(targets: Sequence[Hashable]) -> list[str]:
-    """Folder names that differ from each other, and from our files, even where letter case does not count."""
+def _places(targets: Sequence[Hashable]) -> list[Path]:
+    """For several targets, names that differ from each other and from our files, even where case does not count."""
+    if len(targets) <= 1:
+        return [Path()]
     names: list[str] = []
     for target in targets:
         name = re.sub(r"[^\w.-]+", "_", str(target)).strip(".")[:60] or "target"
         while name.lower() in (*OUTPUTS, *map(str.lower, names)):
             name += "_"
         names.append(name)
-    return names
+    return list(map(Path, names))

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 from pytorch_lightning.loggers import WandbLogger
 
 from nfs_lightning.settings.run import RunSettings
 
-DISCREET = {
+DISCREET: dict[str, Any] = {
     "silent": True,
     "console": "off",
     "host": "",
@@ -27,29 +28,41 @@ DISCREET = {
 
 @contextmanager
 def wandb_run(
-    settings: RunSettings, place: Path, name: str, job_type: str, group: str | None = None
+    settings: RunSettings, place: Path, name: str, job_type: str, group: str | None = None, number: int = 0
 ) -> Iterator[WandbLogger]:
-    """A logger whose run, logs and staged artifacts all lie in `place`/wandb."""
-    inside = dict.fromkeys(("WANDB_DATA_DIR", "WANDB_CACHE_DIR"), str(place.absolute() / "wandb"))
-    with _environment(inside | {"WANDB_ERROR_REPORTING": "false"}):
+    """A logger whose run, logs and staged artifacts all lie in `place`/wandb. `number` counts a job's runs."""
+    root = place.absolute()
+    variables = dict.fromkeys(("WANDB_DATA_DIR", "WANDB_CACHE_DIR"), str(root / "wandb"))
+    if number and "WANDB_RUN_ID" in os.environ:  # a sweep gives the whole process one id, and ignores init's
+        variables["WANDB_RUN_ID"] = f"{os.environ['WANDB_RUN_ID']}-{number}"
+    if "WANDB_SWEEP_PARAM_PATH" in os.environ:
+        variables["WANDB_SWEEP_PARAM_PATH"] = str(Path(os.environ["WANDB_SWEEP_PARAM_PATH"]).absolute())
+    mode = ("online" if settings.wandb == "online" else "offline") if settings.makes_wandb_runs else "disabled"
+    with _environment(variables | {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": mode}):
         import wandb
 
         try:
-            with wandb.init(
-                name=name,
-                dir=place.absolute(),
-                project=settings.wandb_project,
-                entity=settings.wandb_entity,
-                mode="online" if settings.wandb == "online" else "offline",
-                group=group,
-                job_type=job_type,
-                settings=DISCREET,
-            ) as run:
+            wandb.setup(wandb.Settings(**DISCREET))
+            (root / "wandb").mkdir(exist_ok=True)
+            with chdir(root / "wandb"):  # init would add any config-defaults.yaml in the working folder to the run
+                run = wandb.init(
+                    name=name,
+                    dir=root,
+                    project=settings.project,
+                    entity=settings.wandb_entity,
+                    group=group,
+                    job_type=job_type,
+                )
+            exit_code = 1
+            try:  # `with run` would print the traceback of any error
                 run.define_metric("*", step_metric="trainer/global_step")
                 yield WandbLogger(experiment=run)
-                if settings.wandb == "online":
-                    print(f"Weights & Biases: {run.url}")
-        except wandb.Error as error:
+                exit_code = 0
+            finally:
+                run.finish(exit_code)
+            if mode == "online":
+                print(f"Weights & Biases: {run.url}")
+        except (wandb.Error, OSError) as error:
             raise OSError(f"The results are in {place}, but Weights & Biases failed: {error}") from error
         finally:
             wandb.teardown()
@@ -57,10 +70,11 @@ def wandb_run(
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
+    before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
         yield
     finally:
-        os.environ.clear()
+        for name in variables:
+            del os.environ[name]
         os.environ.update(before)

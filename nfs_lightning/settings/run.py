@@ -1,5 +1,6 @@
 """Settings round either method: devices and, on the command line, further input files and where the results go."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,12 +51,20 @@ class RunSettings(Settings):
     wandb: Literal["offline", "online", "off"] = option(
         "offline", "Keep the Weights & Biases run in the run folder, send it to your account, or make none."
     )
-    wandb_project: str = option("nfs-lightning", "The Weights & Biases project.")
+    wandb_project: str | None = option(None, "The Weights & Biases project, if not WANDB_PROJECT or nfs-lightning.")
     wandb_entity: str | None = option(None, "The Weights & Biases user or team.")
     upload_checkpoint: bool = option(False, "Log model.ckpt as an artifact. A screen's holds values of every row.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.wandb != "off" or not self.upload_checkpoint, "--upload-checkpoint cannot go with --wandb off.")
-        valid = 0 < len(self.wandb_project) <= 128 and not set(self.wandb_project) & set("/\\#?%:")
-        require(valid, f"wandb_project takes 1 to 128 characters and none of /\\#?%:, not {self.wandb_project!r}.")
+        valid = len(self.project) <= 128 and not set(self.project) & set("/\\#?%:")
+        require(valid, f"A W&B project takes up to 128 characters and none of /\\#?%:, not {self.project!r}.")
+
+    @property
+    def project(self) -> str:
+        return self.wandb_project or os.environ.get("WANDB_PROJECT") or "nfs-lightning"
+
+    @property
+    def makes_wandb_runs(self) -> bool:
+        return self.wandb != "off" and os.environ.get("WANDB_MODE") != "disabled"

@@ -17,7 +17,7 @@ from nfs_lightning.data.simulators import CLUSTER_SIZE
 
 EFFECTS, STRENGTH, GROUP_SIZE, TOP_PAIRS = ("linear", "quadratic", "wave", "interaction"), 0.6, 10, 10
 COMMAND_LINE_IMPORTS = (
-    "nfs_lightning.api, nfs_lightning.cli.running, nfs_lightning.reporting.pages, matplotlib.figure, wandb"
+    "nfs_lightning.api, nfs_lightning.cli.commands, nfs_lightning.reporting.pages, matplotlib.figure, wandb"
 )
 
 Timer = Callable[[Callable[[], object]], float]

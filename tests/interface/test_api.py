@@ -15,6 +15,7 @@ import pytest
 import torch
 from matplotlib import pyplot
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities import rank_zero_only
 
 import nfs_lightning as nfs
 
@@ -49,6 +50,8 @@ def test_retest_takes_a_result_or_its_file(screened, frame):
         again = nfs.retest(checkpoint, columns)
         np.testing.assert_allclose(again.table["p_value"], screened.table["p_value"][columns.columns], rtol=0.01)
     assert isinstance(screened.join(again), nfs.ScreenResult)
+    joined = nfs.retest(screened, columns.add_prefix("new "), join=True, notes=["Renamed."])
+    assert len(joined.table) == 50 and "Renamed." in joined.notes
 
 
 def test_retest_refuses_a_selection(selected, frame):
@@ -130,6 +133,16 @@ def test_the_library_is_silent_and_leaves_global_state_alone(frame, quick, capfd
     assert global_state() == before
     assert capfd.readouterr() == ("", "")
     assert not recwarn.list
+
+
+def test_training_inside_another_distributed_job_leaves_its_rank_alone(frame, quick, monkeypatch):
+    job = {"RANK": "3", "LOCAL_RANK": "1", "WORLD_SIZE": "4", "SLURM_NTASKS": "4", "SLURM_PROCID": "3"}
+    for name, value in job.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(rank_zero_only, "rank", 3)
+    nfs.screen(frame, "y", **quick)
+    assert rank_zero_only.rank == 3
+    assert os.environ.items() >= job.items()
 
 
 def test_optional_libraries_are_imported_only_when_used():

@@ -55,13 +55,14 @@ def test_faulty_input_is_reported_before_torch_is_imported(data_file):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--n-factor 3", "Did you mean --n-factors?"),
+        ("--n-factor 3", "Did you mean '--n-factors'?"),
         ("--head wide", "wide"),
         ("--fdr 2", "fdr must lie between 0 and 1"),
         ("--quantile low", "low"),
         ("--config absent.yaml", "absent.yaml"),
         ("--config misspelt.yaml", "sead"),
         ("--config broken.yaml", "broken.yaml"),
+        ("--config latin.yaml", "UTF-8"),
         ("--pairs x2", "a:b"),
         ("--pairs x2:nothing", "'nothing'"),
         ("--groups absent.csv", "absent.csv"),
@@ -72,6 +73,7 @@ def test_faulty_input_is_reported_before_torch_is_imported(data_file):
 )
 def test_faulty_input_gets_one_line_and_leaves_no_folder(run, data_file, words, message):
     Path("misspelt.yaml").write_text("sead: 1")
+    Path("latin.yaml").write_bytes("id: é".encode("cp1252"))
     Path("broken.yaml").write_text("seed: [")
     error = run("screen", data_file, "--target", "y", "--out", "run", *words.split(), status=2).err
     assert message in error

@@ -69,6 +69,26 @@ def test_an_unfinished_run_is_kept_from_other_jobs(run, frame, stop_once):
     assert "afresh" in run("screen", *words, "--overwrite").err
 
 
+@pytest.mark.parametrize("damaged", ["*.ckpt", "*block*.ckpt"])
+def test_a_damaged_journal_gives_way_to_overwrite(run, data_file, screened, stop_once, damaged):
+    words = "screen", data_file, "--target", "y", "--out", "run", "--block-size", 12
+    stop_once(signal.SIGINT)
+    run(*words, status=130)
+    for path in Path("run/.unfinished-screen").glob(damaged):
+        path.write_bytes(path.read_bytes()[:100])
+    assert "--overwrite starts afresh" in run(*words, status=2).err
+    assert "afresh" in run(*words, "--overwrite").err
+    assert_same_table("run/results.csv", screened)
+
+
+def test_a_faulty_option_costs_no_unfinished_work(run, data_file, stop_once):
+    words, kept = ("screen", data_file, "--target", "y", "--out", "run", "--block-size", 12), stop_once(signal.SIGINT)
+    run(*words, status=130)
+    run(*words, "--overwrite", "--pairs", "x2:nothing", status=2)
+    run(*words)
+    assert len(kept) == 4
+
+
 def test_a_failed_write_is_an_error_and_loses_no_work(run, data_file, screened, monkeypatch):
     def full_disk(result, path):
         raise OSError("No space left on device")
@@ -92,3 +112,14 @@ def test_two_processes_finish_what_a_killed_one_began(data_file, screened):
     assert (second.returncode, second.stderr) == (0, "Resuming the unfinished run in run.\n")
     assert second.stdout.count("Global p-value") == len(list(Path("run/wandb").glob("offline-run-*"))) == 1
     assert_same_table("run/results.csv", screened)
+
+
+def test_sigterm_stops_every_process_quietly(data_file):
+    options = "--target y --head deep --null-draws 512 --block-size 1 --accelerator cpu --devices 2 --out run"
+    command = [sys.executable, "-m", "nfs_lightning", "screen", data_file, *options.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as leader:
+        while leader.poll() is None and not any(Path("run").glob(".unfinished-screen/*.ckpt")):
+            time.sleep(0.01)
+        leader.terminate()
+        printed = leader.communicate(timeout=60)[1]  # ends only when the other process has let go of the pipe too
+    assert (leader.returncode, printed) == (143, "Stopped. The same command continues from here.\n")

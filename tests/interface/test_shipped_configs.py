@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -48,9 +50,21 @@ def test_asset_prices(screen_with, data_file):
 
 
 def test_multi_gpu(screen_with, data_file):
-    assert parse(["screen", "data", "--config", str(CONFIGS / "multi_gpu.yaml")]).values["devices"] == 4
-    result = screen_with("multi_gpu", data_file, "--target=y", "--accelerator=cpu", "--devices=1", *SHORT_TRAINING)
-    assert result.history["curve"].str.startswith("heads/").any()
+    """With two CPU processes in place of its four GPUs."""
+    config = CONFIGS / "multi_gpu.yaml"
+    assert parse(["screen", "data", "--config", str(config)]).values["devices"] == 4
+    words = data_file, "--target=y", "--accelerator=cpu", "--block-size=12", *SHORT_TRAINING
+    Path("job.py").write_text(
+        "from pathlib import Path; from torch import distributed; from nfs_lightning.cli import main\n"
+        "assert main() == 0\n"
+        "Path(f'process-{distributed.get_rank()}-of-{distributed.get_world_size()}').touch()\n"
+    )
+    options = "--config", config, "--devices=2", "--out=shared", "--wandb=off", "--null-draws=512", "--trunk-steps=10"
+    subprocess.run([sys.executable, "job.py", "screen", *map(str, words + options)], check=True, timeout=300)
+    shared, alone = nfs.load("shared/model.ckpt"), screen_with("multi_gpu", *words, "--devices=1")
+    assert {path.name for path in Path().glob("process-*")} == {"process-0-of-2", "process-1-of-2"}
+    assert shared.history["curve"].str.startswith("heads/").any()
+    pd.testing.assert_series_equal(shared.table["p_value"], alone.table["p_value"], rtol=0.01)
 
 
 def test_sweep(run, frame):

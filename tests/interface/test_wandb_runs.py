@@ -1,4 +1,6 @@
+import errno
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -17,7 +19,6 @@ from nfs_lightning.reporting.tracking import log_result
 def home(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     return tmp_path / "home"
 
 
@@ -74,3 +75,62 @@ def test_a_long_table_goes_whole_as_a_file(long_result):
     assert b"tables/results_first_2000" in log
     assert b"tables-results.csv" in log
     assert len(pd.read_csv(files / "tables-results.csv")) == 12_000
+
+
+@pytest.fixture
+def logged(run, data_file, no_plots):
+    def select(*words, status=0):
+        return run("select", data_file, "--target", "y", "--out", "run", "--wandb", "offline", *words, status=status)
+
+    return select
+
+
+def test_wandb_mode_disabled_makes_no_run(logged, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    logged()
+    assert not Path("run/wandb").exists()
+
+
+def test_the_project_comes_from_the_flag_or_else_the_environment(logged, monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "from-environment")
+    logged()
+    assert b"from-environment" in read_back("run")[1]
+    logged("--wandb-project", "from-flag", "--overwrite")
+    assert b"from-flag" in read_back("run")[1]
+    monkeypatch.setenv("WANDB_PROJECT", "a/b")
+    assert "'a/b'" in logged("--overwrite", status=2).err
+
+
+def test_stray_defaults_stay_out_of_the_run(logged):
+    Path("config-defaults.yaml").write_text("secret:\n  value: of another project\n")
+    logged()
+    assert b"another project" not in read_back("run")[1]
+
+
+def test_a_sweeps_targets_get_distinct_runs_with_its_parameters(logged, monkeypatch):
+    Path("trial.yaml").write_text("wandb_version: 1\nswept:\n  value: 7\n")
+    for name, value in {"SWEEP_ID": "sweep", "RUN_ID": "trial", "SWEEP_PARAM_PATH": "trial.yaml"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    logged("--target", "y,x9")
+    assert {path.stem for path in Path("run").glob("*/wandb/offline-run-*/*.wandb")} == {"run-trial", "run-trial-1"}
+    assert [read_back(f"run/{target}")[0]["config"]["swept"] for target in ("y", "x9")] == [7, 7]
+
+
+def test_a_full_disk_while_logging_gets_one_line_and_keeps_the_results(logged, monkeypatch):
+    def full_disk(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk(*arguments, **options):
+        patch.setattr(logging.FileHandler, "format", full_disk)
+        full_disk()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(logging, "raiseExceptions", True)
+        patch.setattr(logging.getLogger("wandb"), "propagate", False)
+        patch.setattr(WandbLogger, "log_table", fill_the_disk)
+        (line,) = logged(status=1).err.splitlines()
+    assert "The results are in run" in line and "No space left" in line
+    assert nfs.load("run/model.ckpt").selected
+    assert "earlier run" in logged("--alpha", 0.2, status=2).err
+    logged()
+    assert read_back("run")[0]["exit_code"] == 0
