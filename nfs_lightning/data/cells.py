@@ -1,7 +1,7 @@
 """What the cells of one column mean: numbers, dates or words."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -30,6 +30,12 @@ class Notation:
     """The line of the file that holds each row."""
     ids: pd.Index | None = None
     """What names each row where no line does."""
+
+    def parse(self, words: Iterable[str]) -> np.ndarray:
+        """The number that each word spells, or NaN."""
+        if self.decimal == ",":
+            words = (word.translate(_SWAP_MARKS) for word in words)
+        return np.array([_as_number(word) for word in words], dtype=np.float64)
 
     def cell(self, position: int, name: Hashable) -> str:
         """The start of a message about one cell."""
@@ -83,10 +89,10 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
     if cells.dtype.kind == "m":
         return Variable(name, "numbers", (cells / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan))
 
-    codes, words = _distinct_words(cells, notation)
+    codes, words = distinct_words(cells, notation)
     fault = None
     if not isinstance(cells.dtype, pd.CategoricalDtype):
-        numbers = parse_numbers(words, notation.decimal)
+        numbers = notation.parse(words)
         if not np.isnan(numbers).any():
             return Variable(name, "numbers", numbers).take(codes)
         if readings := date_readings(pd.Index(words)):
@@ -97,13 +103,6 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
     return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault).take(codes)
 
 
-def parse_numbers(words: np.ndarray, decimal: str = ".") -> np.ndarray:
-    """The number that each word spells, or NaN."""
-    if decimal == ",":
-        words = np.array([word.translate(_SWAP_MARKS) for word in words], dtype=object)
-    return np.array([_as_number(word) for word in words], dtype=np.float64)
-
-
 def _as_number(word: str) -> float:
     try:
         return np.nan if "_" in word else float(word.replace("−", "-"))  # Python would read the id 1_2 as 12
@@ -111,13 +110,14 @@ def _as_number(word: str) -> float:
         return _TRUTH.get(word.lower(), np.nan)
 
 
-def _distinct_words(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
+def distinct_words(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's position (−1 for a gap) among the distinct cells, and those as trimmed text."""
     try:
         codes, distinct = pd.factorize(cells.to_numpy(dtype=object))
     except TypeError:  # lists or dictionaries in the cells
         codes, distinct = pd.factorize(cells.map(str).to_numpy(dtype=object))
-    words = np.array([str(cell).strip() for cell in distinct], dtype=object)
+    spelt = (str(cell).replace(".", notation.decimal) if isinstance(cell, float) else str(cell) for cell in distinct)
+    words = np.array([word.strip() for word in spelt], dtype=object)
     gap_words = frozenset(notation.gap_words)
     filled = np.array([word not in gap_words for word in words], dtype=bool)
     return np.append(np.where(filled, filled.cumsum() - 1, -1), -1)[codes], words[filled]

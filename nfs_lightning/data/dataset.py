@@ -1,6 +1,6 @@
 """Everything that one analysis needs from the user's data, aligned by row."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Variable
-from nfs_lightning.data.columns import Columns, Reader, as_slice, read_array
+from nfs_lightning.data.columns import Columns, as_slice, read_array
 from nfs_lightning.data.dates import as_dates
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, require_unique
 from nfs_lightning.errors import InputError
+from nfs_lightning.settings.declaration import require
 
 DATE_ORDER_NOTE = "Rows were put in date order."
 MINIMUM_ROWS = 20
@@ -82,7 +83,8 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
     """Every column that is neither a label nor `taken`, and all the notes on the table so far."""
     left_out = {*taken, *rows.positions}
     text = {position: variable for position, variable in table.interpreted.items() if position not in left_out}
-    values = {position: variable.measured() for position, variable in text.items()}
+    for variable in text.values():
+        require(not variable.fault, str(variable.fault))
     most_levels = min(MOST_LEVELS, max(2, table.n_rows // 2))
     wordy = [position for position, variable in text.items() if len(variable.levels) > most_levels]
 
@@ -91,8 +93,8 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
         raise InputError("The data have no candidate columns: none is left beside ids, responses and covariates.")
     require_unique(table.names, positions)
     levels = {variable.name: variable.levels for variable in text.values() if 0 < len(variable.levels) <= most_levels}
-    reader = partial(_read_with_text, table.reader, values) if values else table.reader
-    columns = Columns(reader, table.names[as_slice(positions)], rows.ids, np.arange(table.n_rows), positions, levels)
+    names = table.names[as_slice(positions)]
+    columns = Columns(table.read if text else table.reader, names, rows.ids, np.arange(table.n_rows), positions, levels)
     if table.from_text:  # report a bad cell now, not in the middle of a run
         for start in range(0, len(positions), 1024):
             columns.read(slice(start, start + 1024))
@@ -155,16 +157,3 @@ def _checked_frame(named: list[tuple[Hashable, np.ndarray]], candidates: Columns
     values = np.array([column for _, column in named]).reshape(len(named), n_rows).T
     columns = Columns(partial(read_array, values), names, candidates.ids, np.arange(n_rows), np.arange(len(named)))
     return pd.DataFrame(columns.read(), columns=names)
-
-
-def _read_with_text(
-    reader: Reader, text: Mapping[int, np.ndarray], rows: np.ndarray, columns: np.ndarray
-) -> np.ndarray:
-    is_text = np.array([position in text for position in columns.tolist()], dtype=bool)
-    if not is_text.any():
-        return reader(rows, columns)
-    values = np.empty((len(columns), len(rows))).T
-    values[:, ~is_text] = reader(rows, columns[~is_text])
-    for place in np.flatnonzero(is_text):
-        values[:, place] = text[columns[place]][rows]
-    return values

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import product
 
@@ -46,21 +47,14 @@ def _attempts(words: pd.Index) -> Iterator[pd.DatetimeIndex]:
             yield pd.to_datetime(words, format="%Y%m" if len(first) == 6 else "%Y%m%d", errors="coerce")
     elif _DATE_LIKE.fullmatch(first) and re.search(r"\d\d", first):
         for spelling in _FORMATS:
-            if _fits(_BREAK.sub(" ", first), spelling):
+            with suppress(ValueError):
+                datetime.strptime(_BREAK.sub(" ", first), spelling)
                 dates = pd.to_datetime(words.str.replace(_BREAK, " ", regex=True), format=spelling, errors="coerce")
                 yield _in_the_past(dates) if "%y" in spelling else dates
 
 
 def _first_month(quarter: re.Match) -> str:
     return f"{quarter[1] or quarter[4]} {3 * int(quarter[2] or quarter[3]) - 2}"
-
-
-def _fits(word: str, spelling: str) -> bool:
-    try:
-        datetime.strptime(word, spelling)
-    except ValueError:
-        return False
-    return True
 
 
 def _in_the_past(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:

@@ -1,26 +1,53 @@
 """The file formats. To add one, write a function that loads it and list its suffixes in `FORMATS`."""
 
+import bz2
 import csv
+import gzip
+import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.parquet
 from python_calamine import CalamineError
 from scipy import sparse
 
-from nfs_lightning.data.arrow import read_feather, read_parquet
-from nfs_lightning.data.delimited import read_delimited, read_workbook
-from nfs_lightning.data.table import Table
+from nfs_lightning.data.cells import GAP_WORDS, Notation
+from nfs_lightning.data.dataset import MINIMUM_ROWS
+from nfs_lightning.data.ids import LABEL_NAME
+from nfs_lightning.data.layout import (
+    Layout,
+    Split,
+    find_decimal,
+    find_layout,
+    find_separator,
+    is_number,
+    sheet_lines,
+    split_row,
+    split_text,
+    text_lines,
+)
+from nfs_lightning.data.objects import arrow_table, as_table
+from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
+
+LARGEST_TEXT = 2_000_000_000
+LARGEST_WORKBOOK = 200_000_000
+MOST_PARQUET_COLUMNS = 1_000_000
 
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, csv.Error),
@@ -28,12 +55,67 @@ _DAMAGE = (
 )
 
 
-def _load_array(path: Path, settings: ReadingSettings) -> np.ndarray:
-    return np.lib.format.open_memmap(path, mode="r")
+def load_file(path: Path, settings: ReadingSettings) -> Any:
+    """What the loader of the file's suffix makes of it."""
+    load = FORMATS.get(path.suffix.lower(), _load_text)
+    require(settings.sheet is None or load is _load_workbook, "--sheet applies only to workbooks.")
+    has_lines = load in (_load_workbook, _load_text)
+    require(settings.lines is None or has_lines, "--lines applies only to text files and workbooks.")
+    with _reporting_damage():
+        return load(path, settings)
 
 
-def _load_sparse(path: Path, settings: ReadingSettings) -> sparse.sparray:
-    return sparse.load_npz(path)
+def _load_text(path: Path, settings: ReadingSettings) -> Table:
+    lines = text_lines(_read_lines(path), settings)
+    separator = find_separator(lines)
+    if separator == " ":
+        lines = [line._replace(content=" ".join(line.content.split())) for line in lines]
+    split = partial(split_text, separator)
+    layout = find_layout(lines, split, settings)
+    notation = _notation(layout, split, settings, may_be_either=separator == ";")
+    # Possible ids are read as text, which keeps their leading zeros and all their digits.
+    names = pd.Index(layout.names or [])
+    labels = [0, *(position for position, name in enumerate(names) if name and LABEL_NAME.fullmatch(name))]
+    labels += positions_named(names, settings.id) if settings.id else []
+    return _laid_out(_parse(layout, separator, notation, labels).to_pandas(), layout, notation)
+
+
+def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
+    _require_size(path.stat().st_size, LARGEST_WORKBOOK)
+    with pd.ExcelFile(path, engine="calamine") as workbook:
+        sheets = workbook.sheet_names
+        sheet = _choose_sheet(sheets, settings.sheet or "1")
+        grid = pd.read_excel(workbook, sheet, header=None, dtype=object, na_filter=False).to_numpy()
+    assumed = len(sheets) > 1 and settings.sheet is None
+    if assumed and max(grid.shape) < MINIMUM_ROWS:
+        raise InputError(f"The first sheet is too small to be the data. Choose among {listed(sheets)} with --sheet.")
+    layout = find_layout(sheet_lines(grid.tolist(), settings), split_row, settings)
+    cells = grid[[row.number - 1 for row in layout.rows]]
+    frame = pd.DataFrame(np.where(cells == "", np.nan, cells)).infer_objects()
+    notes = [f"Read the sheet {quoted(sheet)}; --sheet chooses among {listed(sheets)}."] if assumed else []
+    return _laid_out(frame, layout, _notation(layout, split_row, settings)).noting(*notes)
+
+
+def _load_parquet(path: Path, settings: ReadingSettings) -> Table:
+    """Only the footer and the text columns are read now."""
+    file = pyarrow.parquet.ParquetFile(
+        path, thrift_string_size_limit=2**30, thrift_container_size_limit=MOST_PARQUET_COLUMNS + 1
+    )
+    schema = file.schema_arrow
+    names = schema.names
+
+    def fetch(positions: list[int]) -> pa.Table:
+        wanted = [names[position] for position in positions]
+        with naming(path.name), _reporting_damage():
+            return file.read(list(dict.fromkeys(wanted)), use_threads=False).select(wanted)
+
+    return arrow_table(schema, file.metadata.num_rows, fetch)
+
+
+def _load_feather(path: Path, settings: ReadingSettings) -> Table:
+    """The file is memory-mapped, unless it is compressed."""
+    table = pyarrow.feather.read_table(path, memory_map=True)
+    return arrow_table(table.schema, table.num_rows, table.select)
 
 
 def _load_anndata(path: Path, settings: ReadingSettings) -> Any:
@@ -44,35 +126,15 @@ def _load_anndata(path: Path, settings: ReadingSettings) -> Any:
     return anndata.read_h5ad(path)
 
 
-def _load_parquet(path: Path, settings: ReadingSettings) -> Table:
-    table = read_parquet(path)
-
-    def reader(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        with naming(path.name), _reporting_damage():
-            return table.reader(rows, columns)
-
-    return replace(table, reader=reader)
-
-
 FORMATS: dict[str, Callable[[Path, ReadingSettings], Any]] = {
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], _load_workbook),
     **dict.fromkeys([".parquet", ".pq"], _load_parquet),
-    **dict.fromkeys([".feather", ".arrow"], lambda path, settings: read_feather(path)),
-    ".npy": _load_array,
-    ".npz": _load_sparse,
+    **dict.fromkeys([".feather", ".arrow"], _load_feather),
+    ".npy": lambda path, _: np.lib.format.open_memmap(path, mode="r"),
+    ".npz": lambda path, _: sparse.load_npz(path),
     ".h5ad": _load_anndata,
 }
 """Each suffix's loader, which returns anything that `as_table` takes. Any other suffix is delimited text."""
-
-
-def load_file(path: Path, settings: ReadingSettings) -> Any:
-    """What the loader of the file's suffix makes of it."""
-    load = FORMATS.get(path.suffix.lower(), read_delimited)
-    require(settings.sheet is None or load is read_workbook, "--sheet applies only to workbooks.")
-    has_lines = load in (read_workbook, read_delimited)
-    require(settings.lines is None or has_lines, "--lines applies only to text files and workbooks.")
-    with _reporting_damage():
-        return load(path, settings)
 
 
 @contextmanager
@@ -92,5 +154,87 @@ def _reporting_damage() -> Iterator[None]:
         yield
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError("This is not UTF-8 text. Save it as 'CSV UTF-8', or give it its format's suffix.") from error
     except _DAMAGE as error:
         raise InputError(f"The file cannot be read: {' '.join(str(error).split())[:200]}") from error
+
+
+def _read_lines(path: Path) -> Iterator[str]:
+    _require_size(path.stat().st_size, LARGEST_TEXT)
+    openers: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_archive}
+    with io.TextIOWrapper(openers.get(path.suffix.lower(), open)(path, "rb"), encoding="utf-8-sig") as stream:
+        size = 0
+        while line := stream.readline(LARGEST_TEXT + 1):
+            _require_size(size := size + len(line), LARGEST_TEXT)
+            yield line.removesuffix("\n")
+
+
+def _open_archive(path: Path, mode: str) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(members) != 1:
+            raise InputError(f"The archive holds {counted(len(members), 'file')}. Unpack the one with the data.")
+        return archive.open(members[0])
+
+
+def _require_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"The file is over the limit of {limit // 10**6:,} MB for its format. Use Parquet or .npy.")
+
+
+def _choose_sheet(sheets: list[str], wanted: str) -> str:
+    if named := positions_named(pd.Index(sheets), wanted):
+        return sheets[named[0]]
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
+        return sheets[int(wanted) - 1]
+    raise InputError(f"There is no sheet {quoted(wanted)}. The sheets are {listed(sheets)}.")
+
+
+def _notation(layout: Layout, split: Split, settings: ReadingSettings, may_be_either: bool = False) -> Notation:
+    decimal = find_decimal(layout.rows, split, may_be_either) if settings.decimal == "auto" else settings.decimal
+    return Notation(decimal, (*GAP_WORDS, *settings.na_values), np.array([row.number for row in layout.rows]))
+
+
+def _parse(layout: Layout, separator: str, notation: Notation, as_text: list[int]) -> pa.Table:
+    body = io.BytesIO()
+    body.writelines(f"{row.content}\n".encode() for row in layout.rows)
+    keys = [str(position) for position in range(layout.width)]
+
+    def read(types: dict[str, pa.DataType]) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(body.getbuffer()),
+            pyarrow.csv.ReadOptions(column_names=keys, block_size=body.tell() + 1),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=types | {keys[position]: pa.string() for position in as_text},
+                null_values=notation.gap_words,
+                decimal_point=notation.decimal,
+            ),
+        )
+
+    # Inferring each column's type costs more than parsing it, so first trust the types of the first row.
+    first_row = split_text(separator, layout.rows[0].content)
+    with suppress(pa.ArrowInvalid):
+        return read({key: pa.float64() for key, cell in zip(keys, first_row, strict=False) if is_number(cell)})
+    try:
+        return read({})
+    except pa.ArrowInvalid:
+        for row in layout.rows:
+            if (count := len(split_text(separator, row.content))) != layout.width:
+                raise InputError(
+                    f"Line {row.number} has {counted(count, 'cell')} where the table has {layout.width:,}: "
+                    f"{quoted(row.content)}. Correct it, or choose the table's lines with --lines."
+                ) from None
+        raise
+
+
+def _laid_out(cells: pd.DataFrame, layout: Layout, notation: Notation) -> Table:
+    """The cells under their names, without the columns that have neither a name nor a value."""
+    names = pd.RangeIndex(layout.width) if layout.names is None else pd.Index(layout.names)
+    nameless = np.flatnonzero(names == "")
+    if empty := [place for place in nameless if cells.iloc[:, place].astype("string").str.strip().eq("").all()]:
+        cells, names = cells.drop(columns=cells.columns[empty]), names.delete(empty)
+    if len(nameless):
+        names = pd.Index([name or (f"Unnamed: {place}" if place else "") for place, name in enumerate(names)])
+    return replace(as_table(cells), names=names, has_index=False, notation=notation, notes=layout.notes, from_text=True)

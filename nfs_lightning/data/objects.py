@@ -1,12 +1,13 @@
-"""Wrap arrays, tensors, data frames and sparse matrices as tables, without copying them."""
+"""Wrap arrays, tensors, data frames, sparse matrices and Arrow columns as tables, without copying them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from nfs_lightning.data.cells import Notation, Variable, interpret
@@ -17,6 +18,8 @@ from nfs_lightning.errors import InputError
 LONGEST_SIDE = 50_000_000
 NOTES_KEY = "reading_notes"
 """Where in `DataFrame.attrs` the notes on reading its file travel."""
+
+_NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
 
 
 def as_table(data: Any) -> Table:
@@ -43,6 +46,34 @@ def as_table(data: Any) -> Table:
     except ValueError as error:
         raise InputError("The data are not a table: their rows or columns differ in length.") from error
     return _matrix_table(data)
+
+
+def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.Table]) -> Table:
+    """Columns that `fetch` gives by their positions in `schema`. Those that hold numbers are fetched when read."""
+    names, saved = pd.Index(schema.names), schema.pandas_metadata or {}
+    parts = saved.get("index_columns", [])  # pandas saves its index as columns, or as the bounds of a range
+    indexed = [names.get_loc(part) for part in parts if isinstance(part, str) and part in names]
+    levels = [cells.to_pandas().rename(None) for cells in fetch(indexed).columns]
+    levels += [range(part["start"], part["stop"], part["step"]) for part in parts if isinstance(part, dict)]
+    index = pd.Index(levels[0]) if len(levels) == 1 else pd.Index(list(zip(*levels, strict=True)))
+
+    stored = np.delete(np.arange(len(names)), indexed)
+    numeric = np.array([any(test(kind) for test in _NUMERIC) for kind in schema.types], dtype=bool)
+    worded = np.flatnonzero(~numeric[stored]).tolist()
+    text = {
+        place: cells.to_pandas() for place, cells in zip(worded, fetch(stored[worded].tolist()).columns, strict=True)
+    }
+
+    def reader(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        arrays = [_as_numbers(column) for column in fetch(stored[columns].tolist()).columns]
+        return np.stack(arrays).T[as_slice(rows)] if arrays else np.empty((len(rows), 0))
+
+    return Table(reader, names[stored].str.strip(), n_rows, text, _own_labels(index) if len(index) == n_rows else None)
+
+
+def _as_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    native = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    return (column if native else column.cast(pa.float64())).to_numpy()
 
 
 def _as_array(data: Any) -> np.ndarray:

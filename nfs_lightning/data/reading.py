@@ -196,6 +196,6 @@ def _as_frame(table: Table, rows: RowLabels, excluded: set[int]) -> pd.DataFrame
     }
     numeric = np.setdiff1d(kept, list(others))
     numbers = Columns(table.reader, table.names[numeric], rows.ids, np.arange(table.n_rows), numeric).read()
-    frame = pd.DataFrame(numbers, columns=numeric)
-    frame = pd.concat([frame, pd.DataFrame(others, index=frame.index)], axis=1)
-    return frame[kept].set_axis(table.names[kept], axis=1)
+    frame = pd.concat([pd.DataFrame(numbers, columns=numeric), pd.DataFrame(others)], axis=1)[kept]
+    frame.columns = table.names[kept]
+    return frame

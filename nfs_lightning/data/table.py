@@ -1,6 +1,6 @@
 """A table as it is stored, before any column has a role, and how its columns are found by name."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -61,13 +61,21 @@ class Table:
             return self.interpreted[position]
         return interpret(self.names[position], self.cells(position), self.notation)
 
-    def numbers(self) -> np.ndarray:
-        """A new float64 array (n, d) of the whole table, with NaN in the columns of `text`."""
-        numeric = np.setdiff1d(np.arange(len(self.names)), list(self.text))
-        values = np.empty((len(self.names), self.n_rows)).T
-        values[:, list(self.text)] = np.nan
-        values[:, as_slice(numeric)] = self.reader(np.arange(self.n_rows), numeric)
+    def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """A `Reader` of every column, which serves those of `text` as they are understood."""
+        is_text = np.array([position in self.text for position in columns.tolist()], dtype=bool)
+        if not is_text.any():
+            return self.reader(rows, columns)
+        values = np.empty((len(columns), len(rows))).T
+        values[:, as_slice(np.flatnonzero(~is_text))] = self.reader(rows, columns[~is_text])
+        for place in np.flatnonzero(is_text):
+            values[:, place] = self.interpreted[columns[place]].values[rows]
         return values
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """The whole table, a few columns at a time."""
+        for columns in np.array_split(np.arange(len(self.names)), 1 + len(self.names) // 1024):
+            yield self.read(np.arange(self.n_rows), columns)
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes)) if notes else self

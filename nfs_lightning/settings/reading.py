@@ -35,11 +35,11 @@ class ReadingSettings(Settings):
         require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
         self.line_range()
 
-    def line_range(self) -> slice:
-        """`lines` as a slice of a list of lines."""
+    def line_range(self) -> tuple[int, int | None]:
+        """`lines` as the start and stop of a slice of the lines."""
         if self.lines is None:
-            return slice(None)
+            return 0, None
         first, _, last = self.lines.partition("-")
         valid = re.fullmatch(r"[1-9]\d*-\d*", self.lines) and (not last or int(first) < int(last))
         require(valid, f"lines must be a range such as 12-1150 or 12-, not {self.lines!r}.")
-        return slice(int(first) - 1, int(last) if last else None)
+        return int(first) - 1, int(last) if last else None

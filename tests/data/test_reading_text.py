@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nfs_lightning.data import delimited
+from nfs_lightning.data import formats
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError
@@ -180,7 +180,7 @@ def test_other_encodings_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="not UTF-8"):
         read_table(path)
     sample().to_csv(packed := tmp_path / "data.csv.gz")
-    monkeypatch.setattr(delimited, "LARGEST_TEXT", packed.stat().st_size + 1)
+    monkeypatch.setattr(formats, "LARGEST_TEXT", packed.stat().st_size + 1)
     for file in path, packed:
         with pytest.raises(InputError, match="over the limit"):
             read_table(file)
