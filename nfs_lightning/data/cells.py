@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.dates import date_readings
-from nfs_lightning.data.phrases import quoted
+from nfs_lightning.data.phrases import NAMES_SHOWN, quoted
 from nfs_lightning.errors import InputError
 
 GAP_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", ".")
 
 _TRUTH = {"false": 0.0, "true": 1.0}
+_THOUSANDS_MARKS = {",": ",", ".": r"\.", "space": r"\s", "apostrophe": "['’]"}
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _DRESSED_NUMBER = re.compile(r"[-+−(<>~$€£¥ ]*\d[\d.,'’\s]*([-)%$€£¥]+|(?<=\s)\D{1,8})?|[-−]?\d+[.,]\d+\D{1,8}")
 """A number with thousands marks, a currency, a unit or an accountant's sign."""
@@ -25,6 +26,7 @@ class Notation:
     """How a table writes its cells, and how a message points at one."""
 
     decimal: str = "."
+    thousands: str = "none"
     gap_words: tuple[str, ...] = GAP_WORDS
     lines: np.ndarray | None = None
     """The line of the file that holds each row."""
@@ -33,6 +35,9 @@ class Notation:
 
     def parse(self, words: Iterable[str]) -> np.ndarray:
         """The number that each word spells, or NaN."""
+        if mark := _THOUSANDS_MARKS.get(self.thousands):
+            grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}}([{self.decimal}]\d*)?")
+            words = (re.sub(mark, "", word) if grouped.fullmatch(word) else word for word in words)
         if self.decimal == ",":
             words = (word.translate(_SWAP_MARKS) for word in words)
         return np.array([_as_number(word) for word in words], dtype=np.float64)
@@ -58,6 +63,7 @@ class Variable:
     levels: tuple[str, ...] = ()
     fault: str | None = None
     """Set for numbers mixed with words, which can label rows or clusters but cannot be measured."""
+    notes: tuple[str, ...] = ()
 
     def measured(self) -> np.ndarray:
         """The values, for use as a response, covariate or candidate."""
@@ -99,8 +105,21 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
             days = (readings[0] - pd.Timestamp(0)) / pd.Timedelta(days=1)
             return Variable(name, "dates", days.to_numpy()).take(codes)
         fault = _find_fault(name, codes, words, ~np.isnan(numbers), notation)
-    levels, ranks = np.unique(words, return_inverse=True)
-    return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault).take(codes)
+    usual = _usual_spellings(words, np.bincount(codes[codes >= 0], minlength=len(words)))
+    respelt = [f"{quoted(word)} as {quoted(level)}" for word, level in zip(words, usual, strict=True) if word != level]
+    notes = (f"In column {quoted(name)}, read {', '.join(respelt[:NAMES_SHOWN])}.",) if respelt else ()
+    levels, ranks = np.unique(usual, return_inverse=True)
+    return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault, notes).take(codes)
+
+
+def _usual_spellings(words: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each word, the commonest of those that differ from it only in letter case or spacing.
+
+    Where nothing else tells any of the words apart, as in AA, Aa and aa, their case is the data and they stay.
+    """
+    folded = [" ".join(word.casefold().split()) for word in words]
+    usual = {key: word for _, word, key in sorted(zip(counts, words, folded, strict=True))}
+    return np.array([usual[key] for key in folded], dtype=object) if len(usual) > 1 else words
 
 
 def _as_number(word: str) -> float:
@@ -113,7 +132,7 @@ def _as_number(word: str) -> float:
 def distinct_words(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's position (−1 for a gap) among the distinct cells, and those as trimmed text."""
     try:
-        codes, distinct = pd.factorize(cells.to_numpy(dtype=object))
+        codes, distinct = pd.factorize(cells.astype(object).to_numpy())
     except TypeError:  # lists or dictionaries in the cells
         codes, distinct = pd.factorize(cells.map(str).to_numpy(dtype=object))
     spelt = (str(cell).replace(".", notation.decimal) if isinstance(cell, float) else str(cell) for cell in distinct)
@@ -136,7 +155,7 @@ def _find_fault(
         return None
     row = int(np.flatnonzero((codes >= 0) & ~is_number[codes])[0])
     remedy = (
-        "Save the column as plain numbers, with no units or thousands marks (--decimal sets a file's decimal mark)."
+        "Save the column as plain numbers with no units, or give a file's marks with --thousands and --decimal."
         if numeric[codes[row]]
         else "Correct it, make it a gap (NaN; for a file, --na-values), or exclude the column."
     )

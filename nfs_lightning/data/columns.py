@@ -10,9 +10,10 @@ import pandas as pd
 from nfs_lightning.data.phrases import quoted
 from nfs_lightning.errors import InputError
 
-GAP_CODES = {-99.99: -90.0, -999.99: -900.0, -999.0: -500.0, -9999.0: -5000.0}
-"""Each code, and the value that the rest of its column must lie above for the code to stand apart from the data."""
-
+GAP_CODES = {-9.0: -4.5, -99.0: -50.0, -99.99: -90.0, -999.99: -900.0, -999.0: -500.0, -9999.0: -5000.0}
+"""Numbers that are written for a gap, each with the value that the rest of its column must lie above."""
+COULD_BE_MEASURED = (-9.0, -99.0)
+"""Data can hit these by chance, so one alone is a code only in a column with no other negative value."""
 LARGEST_GAP_CODE = max(GAP_CODES) + 1e-4
 
 Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -95,11 +96,11 @@ def equal_to_any(values: np.ndarray, numbers: Iterable[float]) -> np.ndarray:
 def find_gap_codes(values: np.ndarray) -> np.ndarray:
     """Mask (n, k) of the cells of `values` (n, k) that hold a gap code far below the rest of their column."""
     found = np.zeros(values.shape, dtype=bool)
-    suspects = np.flatnonzero(np.fmin.reduce(values, axis=0, initial=0) <= LARGEST_GAP_CODE)
+    suspects = np.flatnonzero(equal_to_any(np.fmin.reduce(values, axis=0, initial=0), GAP_CODES))
     values = values[:, suspects]
-    coded = equal_to_any(values, GAP_CODES)
-    if coded.any():
-        lowest_other = np.fmin.reduce(np.where(coded, np.inf, values), axis=0)
-        for code, bound in GAP_CODES.items():
-            found[:, suspects] |= equal_to_any(values, [code]) & (lowest_other > bound)
+    lowest_other = np.fmin.reduce(np.where(equal_to_any(values, GAP_CODES), np.inf, values), axis=0, initial=np.inf)
+    for code, bound in GAP_CODES.items():
+        coded = equal_to_any(values, [code])
+        by_chance = (code in COULD_BE_MEASURED) & (coded.sum(axis=0) == 1) & (lowest_other < 0)
+        found[:, suspects] |= coded & (lowest_other > bound) & ~by_chance
     return found

@@ -118,7 +118,7 @@ def _find_names(table: Table, name_column: str | None) -> int | None:
     if isinstance(table.names, pd.RangeIndex):
         return None if first.kind == "numbers" else 0
     whole_and_distinct = np.array_equal(np.unique(np.round(first.values)), np.sort(first.values))
-    return 0 if first.kind != "numbers" or whole_and_distinct or LABEL_NAME.fullmatch(table.names[0]) else None
+    return 0 if first.kind != "numbers" or whole_and_distinct or LABEL_NAME.fullmatch(str(table.names[0])) else None
 
 
 def _blanked(table: Table, find: Callable[[np.ndarray], np.ndarray]) -> Table:

@@ -99,7 +99,7 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
         for start in range(0, len(positions), 1024):
             columns.read(slice(start, start + 1024))
 
-    notes = [*table.notes, *rows.notes]
+    notes = [*table.notes, *rows.notes, *(note for each in text.values() if each.name in levels for note in each.notes)]
     if wordy:
         notes.append(f"Left out as text with more than {most_levels} different values: {listed(table.names[wordy])}.")
     return columns, tuple(notes)
@@ -123,12 +123,13 @@ def assemble(
         for variable in responses
         if len(variable.levels) == 2
     ]
+    spellings = [note for variable in (*responses, *covariates, cluster) if variable for note in variable.notes]
     return Dataset(
         candidates,
         _checked_frame([(variable.name, variable.measured()) for variable in responses], candidates),
         _checked_frame([column for variable in covariates for column in _indicators(variable)], candidates),
         None if cluster is None else pd.factorize(cluster.values, sort=True)[0],
-        (*notes, *codings),
+        tuple(dict.fromkeys([*notes, *spellings, *codings])),
     )
 
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
-from python_calamine import CalamineError
+from python_calamine import CalamineError, SheetVisibleEnum
 from scipy import sparse
 
 from nfs_lightning.data.cells import GAP_WORDS, Notation
@@ -61,7 +61,7 @@ def load_file(path: Path, settings: ReadingSettings) -> Any:
     require(settings.sheet is None or load is _load_workbook, "--sheet applies only to workbooks.")
     has_lines = load in (_load_workbook, _load_text)
     require(settings.lines is None or has_lines, "--lines applies only to text files and workbooks.")
-    with _reporting_damage():
+    with reporting_damage():
         return load(path, settings)
 
 
@@ -84,7 +84,8 @@ def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
     _require_size(path.stat().st_size, LARGEST_WORKBOOK)
     with pd.ExcelFile(path, engine="calamine") as workbook:
         sheets = workbook.sheet_names
-        sheet = _choose_sheet(sheets, settings.sheet or "1")
+        visible = {each.name for each in workbook.book.sheets_metadata if each.visible == SheetVisibleEnum.Visible}
+        sheet = _choose_sheet(sheets, [name for name in sheets if name in visible], settings.sheet)
         grid = pd.read_excel(workbook, sheet, header=None, dtype=object, na_filter=False).to_numpy()
     assumed = len(sheets) > 1 and settings.sheet is None
     if assumed and max(grid.shape) < MINIMUM_ROWS:
@@ -106,7 +107,7 @@ def _load_parquet(path: Path, settings: ReadingSettings) -> Table:
 
     def fetch(positions: list[int]) -> pa.Table:
         wanted = [names[position] for position in positions]
-        with naming(path.name), _reporting_damage():
+        with naming(path.name), reporting_damage():
             return file.read(list(dict.fromkeys(wanted)), use_threads=False).select(wanted)
 
     return arrow_table(schema, file.metadata.num_rows, fetch)
@@ -149,7 +150,8 @@ def naming(file: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _reporting_damage() -> Iterator[None]:
+def reporting_damage() -> Iterator[None]:
+    """Turn what the libraries raise for a damaged file into an InputError."""
     try:
         yield
     except InputError:
@@ -183,17 +185,21 @@ def _require_size(size: int, limit: int) -> None:
         raise InputError(f"The file is over the limit of {limit // 10**6:,} MB for its format. Use Parquet or .npy.")
 
 
-def _choose_sheet(sheets: list[str], wanted: str) -> str:
-    if named := positions_named(pd.Index(sheets), wanted):
+def _choose_sheet(sheets: list[str], visible: list[str], wanted: str | None) -> str:
+    """Numbers count the tabs that the user sees. A hidden sheet is read only by its name."""
+    if wanted is not None and (named := positions_named(pd.Index(sheets), wanted)):
         return sheets[named[0]]
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
-        return sheets[int(wanted) - 1]
-    raise InputError(f"There is no sheet {quoted(wanted)}. The sheets are {listed(sheets)}.")
+    by_number = {str(number): name for number, name in enumerate(visible, start=1)}
+    require((wanted or "1") in by_number, f"There is no sheet {quoted(wanted or 1)}. The sheets are {listed(sheets)}.")
+    return by_number[wanted or "1"]
 
 
 def _notation(layout: Layout, split: Split, settings: ReadingSettings, may_be_either: bool = False) -> Notation:
-    decimal = find_decimal(layout.rows, split, may_be_either) if settings.decimal == "auto" else settings.decimal
-    return Notation(decimal, (*GAP_WORDS, *settings.na_values), np.array([row.number for row in layout.rows]))
+    decimal = {",": ".", ".": ","}.get(settings.thousands, settings.decimal)
+    if decimal == "auto":
+        decimal = find_decimal(layout.rows, split, may_be_either and settings.thousands == "none")
+    lines = np.array([row.number for row in layout.rows])
+    return Notation(decimal, settings.thousands, (*GAP_WORDS, *settings.na_values), lines)
 
 
 def _parse(layout: Layout, separator: str, notation: Notation, as_text: list[int]) -> pa.Table:

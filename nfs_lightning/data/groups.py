@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nfs_lightning.errors import InputError
+from nfs_lightning.data.formats import naming, reporting_damage
+from nfs_lightning.data.phrases import quoted
 from nfs_lightning.settings.declaration import require
 
 
@@ -13,13 +14,10 @@ def read_groups(file: str) -> dict[Hashable, list[Hashable]]:
     """Each group's members, from a GMT file or a table with the columns variable and group. Every name stays text."""
     path = Path(file).expanduser()
     require(path.is_file(), f"There is no file of groups at {path}.")
-    try:
+    with naming(path.name), reporting_damage():
         if path.suffix.lower() == ".gmt":
-            lines = [line.strip().split("\t") for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-            return {cells[0]: [*cells[2:]] for cells in lines}
+            return _gene_sets(path.read_text("utf-8-sig").splitlines())
         table = pd.read_csv(path, sep=None, engine="python", dtype=str, keep_default_na=False, encoding="utf-8-sig")
-    except Exception as error:  # the separator's sniffer, the parser and the decoder each have their own
-        raise InputError(f"{path} could not be read as a text file of groups: {error}") from error
     table = table.rename(columns=lambda name: name.strip().lower()).fillna("").map(str.strip)
     require({"variable", "group"} <= set(table), f"{path} needs a header with the columns variable and group.")
     return table[table["group"] != ""].groupby("group", sort=False)["variable"].agg(list).to_dict()
@@ -30,3 +28,16 @@ def split_pair(text: str, names: pd.Index) -> tuple[str, str]:
     splits = [(text[:place], text[place + 1 :]) for place, character in enumerate(text) if character == ":"]
     require(splits, f"{text!r} is not a pair: write --pairs a:b,c:d.")
     return max(splits, key=lambda pair: sum(name in names for name in pair))
+
+
+def _gene_sets(lines: list[str]) -> dict[Hashable, list[Hashable]]:
+    """A line holds a set's name, a description and the members, with tabs between them."""
+    sets: dict[Hashable, list[Hashable]] = {}
+    for number, line in enumerate(lines, start=1):
+        name, *cells = map(str.strip, line.split("\t"))
+        if name or any(cells):
+            require(cells, f"Line {number} has no tabs between the set's name, its description and its members.")
+            members: list[Hashable] = [*filter(None, cells[1:])]
+            same = set(sets.setdefault(name, members)) == set(members)
+            require(same, f"Line {number}: the set {quoted(name)} occurs above with other members. Rename one of them.")
+    return sets

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -52,10 +53,19 @@ class RowLabels:
     """Every column that is a label, and so not a candidate."""
     id_positions: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
+    telling: bool = False
+    """Whether the labels say more than where each row stands in the table."""
 
     @property
     def ids(self) -> pd.Index | None:
-        return self.labels if self.labels is not None and _identifies(self.labels) else None
+        return self.labels if self.labels is not None and identifies(self.labels) else None
+
+    def with_label(self, position: int, labels: pd.Index) -> Self:
+        """With one more column known to hold labels, which become the ids if there are no better ones."""
+        rows = replace(self, positions=self.positions | {position})
+        if self.telling or not identifies(labels):
+            return rows
+        return replace(rows, labels=labels, id_positions=(position,))
 
 
 def label_rows(
@@ -65,27 +75,28 @@ def label_rows(
     found = [label for label in _possible_labels(table, requested) if set(label.positions).isdisjoint(responses)]
     if not found:
         return RowLabels()
-    found.sort(key=lambda label: (label.evidence, not _identifies(label.values)))
+    found.sort(key=lambda label: (label.evidence, not identifies(label.values)))
     dated = next((label for label in found if _is_time(table, label)), None)
     chosen = _first_that_identifies(table, found, may_repeat) or _panel_label(table, found, dated) or found[0]
 
     positions = frozenset(position for label in found for position in label.positions)
-    id_positions = chosen.positions if _identifies(chosen.values) else ()
+    id_positions = chosen.positions if identifies(chosen.values) else ()
     notes = []
     if id_positions:
         named = [name for name in table.names[list(id_positions)] if name != ""]
         notes.append(f"Rows are labelled by {listed(named) or 'the first column'}.")
     if others := sorted(positions.difference(id_positions, may_repeat)):
         notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
-    only_counts = chosen.evidence is Evidence.ROW_NUMBERS and chosen.values.equals(pd.RangeIndex(table.n_rows))
-    labels = None if only_counts else chosen.values
+    numbered = chosen.evidence is Evidence.ROW_NUMBERS
+    labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
+    telling = labels is not None and not (numbered and labels.equals(pd.RangeIndex(1, table.n_rows + 1)))
     times = dated and (dated.values if dated.positions else as_dates(dated.values))
-    return RowLabels(labels, times, positions, id_positions, tuple(notes))
+    return RowLabels(labels, times, positions, id_positions, tuple(notes), telling)
 
 
 def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
     if requested is not None:
-        yield Label(Evidence.REQUESTED, (requested,), _labels_in(table, requested))
+        yield Label(Evidence.REQUESTED, (requested,), labels_in(table, requested))
     if table.index is not None:
         numbered = table.index.dtype.kind in "iu" and table.index.name is None
         yield Label(Evidence.ROW_NUMBERS if numbered else Evidence.OWN_INDEX, (), table.index)
@@ -101,7 +112,7 @@ def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
     first = [0] if len(table.names) and isinstance(table.names[0], str) else []
     for position in sorted({*first, *named, *table.text}.difference(calendar.positions if calendar else ())):
         if position != requested and (evidence := _evidence(table, position)) is not None:
-            yield Label(evidence, (position,), _labels_in(table, position))
+            yield Label(evidence, (position,), labels_in(table, position))
 
 
 def _evidence(table: Table, position: int) -> Evidence | None:
@@ -124,7 +135,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
     distinct = whole and len(np.unique(values)) == table.n_rows
     steps = np.unique(np.diff(values))
     if _is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and _is_named(name, LABEL_NAME)):
-        if isinstance(_labels_in(table, position), pd.DatetimeIndex):
+        if isinstance(labels_in(table, position), pd.DatetimeIndex):
             return Evidence.DATES
         if _is_named(name, _PERIOD_NAME):
             return Evidence.DATES if distinct and len(steps) == 1 else None
@@ -142,7 +153,7 @@ def _calendar_label(table: Table, named: dict[str, int]) -> Label | None:
     if len(units) < 2 or units[0] != "year" or units[1] == "day":
         return None
     positions = tuple(named[unit] for unit in units)
-    parts = [_labels_in(table, position) for position in positions]
+    parts = [labels_in(table, position) for position in positions]
     if units[1] == "quarter":
         parts[1] = "Q" + parts[1].astype(str).str.lstrip("Qq")
     dates = plain_labels(_joined(parts))
@@ -150,9 +161,9 @@ def _calendar_label(table: Table, named: dict[str, int]) -> Label | None:
 
 
 def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collection[int]) -> Label | None:
-    has_id = any(_identifies(label.values) for label in found if label.evidence is not Evidence.ROW_NUMBERS)
+    has_id = any(identifies(label.values) for label in found if label.evidence is not Evidence.ROW_NUMBERS)
     for label in found:
-        if _identifies(label.values):
+        if identifies(label.values):
             return label
         if not label.positions:
             continue
@@ -171,7 +182,7 @@ def _panel_label(table: Table, found: list[Label], dated: Label | None) -> Label
     units = [label.positions[0] for label in found if label.evidence is Evidence.ID_NAME]
     units += [position for position, variable in table.interpreted.items() if variable.kind == "words"]
     for position in units[:5]:
-        ids = _joined([_labels_in(table, position), dated.values])
+        ids = _joined([labels_in(table, position), dated.values])
         if position not in dated.positions and ids.is_unique:
             return Label(Evidence.DATES, (position, *dated.positions), ids)
     return None
@@ -189,7 +200,8 @@ def _bad_id(table: Table, label: Label) -> InputError:
     )
 
 
-def _labels_in(table: Table, position: int) -> pd.Index:
+def labels_in(table: Table, position: int) -> pd.Index:
+    """A column as labels in their plain spelling, with NaN for a gap."""
     variable = table.variable(position)
     filled = np.flatnonzero(~np.isnan(variable.values))
     fractional = variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any()
@@ -210,7 +222,8 @@ def _is_time(table: Table, label: Label) -> bool:
     return label.evidence is Evidence.DATES or label.values.dtype.kind == "M" or counts_periods
 
 
-def _identifies(labels: pd.Index) -> bool:
+def identifies(labels: pd.Index) -> bool:
+    """Whether every row has a label of its own."""
     return labels.is_unique and not labels.hasnans
 
 

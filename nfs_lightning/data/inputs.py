@@ -15,8 +15,8 @@ from nfs_lightning.data.formats import naming
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed
-from nfs_lightning.data.reading import excluded_columns, label_and_join, open_table, read_columns
-from nfs_lightning.data.table import Table, find_variable, positions_named
+from nfs_lightning.data.reading import label_and_join, open_table, read_columns
+from nfs_lightning.data.table import Table, excluded_columns, find_variable, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings

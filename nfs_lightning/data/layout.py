@@ -19,11 +19,15 @@ SAMPLED_LINES = 25
 SAMPLED_CHARACTERS = 4000
 
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_GROUP_MARK = re.compile(r"(?<=\d)['’\s](?=\d{3})|(?<=\d)[.,](?=\d{3}[.,]\d)")
+"""A mark inside a number that cannot be its decimal mark."""
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _BLANK = re.compile(r'(?!""$)[\s,;|"]*')
 """A lone pair of quotes is not blank: it is a gap in a table of one column."""
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*+$')
+_IN_QUOTES = re.compile(r'([^"]|"")*+(" *([,;\t|].*)?)?')
+"""A line that goes on with a quoted cell, and may end it."""
 
 
 class Line(NamedTuple):
@@ -57,7 +61,7 @@ def text_lines(text: Iterable[str], settings: ReadingSettings) -> list[Line]:
             is_open = '"' in line and line.count('"') % 2 == 1 and bool(_OPEN_QUOTE.search(line))
             while is_open:
                 _, following = next(numbered, (0, None))
-                if following is None:
+                if following is None or not _IN_QUOTES.fullmatch(following):
                     raise InputError(f"Line {number} opens a quotation mark that is never closed.")
                 parts.append(following)
                 is_open = following.count('"') % 2 == 0
@@ -90,9 +94,9 @@ def find_separator(lines: list[Line]) -> str:
 
     def merit(separator: str) -> tuple[float, int, int]:
         records = [split_text(separator, line) for line in sample]
-        cells = [cell for record in records[1:] for cell in record if cell] or [""]
+        cells = [_ungrouped(cell) if len(record) > 1 else cell for record in records[1:] for cell in record if cell]
         width, agreeing = Counter(map(len, records)).most_common(1)[0]
-        return sum(map(is_number, cells)) / len(cells), agreeing, width
+        return sum(map(is_number, cells)) / max(1, len(cells)), agreeing, width
 
     merits = {separator: merit(separator) for separator in "\t,;|"}
     splitting = {separator: merits[separator] for separator in merits if merits[separator][2] > 1}
@@ -103,14 +107,14 @@ def find_separator(lines: list[Line]) -> str:
 
 def find_decimal(rows: list[Line], split: Split, may_be_either: bool = False) -> str:
     """The mark that most numbers use. If all are like 1.234 it is the point, or with `may_be_either` an error."""
-    starts = {row.number: split(row.content[:SAMPLED_CHARACTERS])[:200] for row in _sample(rows)}
+    starts = {row.number: map(_ungrouped, split(row.content[:SAMPLED_CHARACTERS])[:200]) for row in _sample(rows)}
     numbers = [(number, cell) for number, cells in starts.items() for cell in filter(is_number, cells)]
     doubtful = [(number, cell) for number, cell in numbers if _COULD_BE_THOUSANDS.fullmatch(cell)]
     clear = Counter("".join(cell for _, cell in numbers if not _COULD_BE_THOUSANDS.fullmatch(cell)))
     if may_be_either and doubtful and not clear["."] and not clear[","]:
         raise InputError(
             f"Line {doubtful[0][0]}: the mark in {quoted(doubtful[0][1])} may set off decimals or thousands. "
-            "Give the decimal mark with --decimal . or --decimal ,"
+            "Say which with --decimal or --thousands."
         )
     return max(".,", key=clear.__getitem__)
 
@@ -152,6 +156,10 @@ def _filled_lines(records: Iterable[tuple[int, Any]], settings: ReadingSettings)
 
 def _as_text(cell: object) -> str:
     return " ".join(str(cell).splitlines()).strip()
+
+
+def _ungrouped(cell: str) -> str:
+    return _GROUP_MARK.sub("", cell)
 
 
 def _sample(lines: list[Line]) -> list[Line]:

@@ -59,10 +59,13 @@ def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.
 
     stored = np.delete(np.arange(len(names)), indexed)
     numeric = np.array([any(test(kind) for test in _NUMERIC) for kind in schema.types], dtype=bool)
-    worded = np.flatnonzero(~numeric[stored]).tolist()
-    text = {
-        place: cells.to_pandas() for place, cells in zip(worded, fetch(stored[worded].tolist()).columns, strict=True)
-    }
+    # Parquet stores a categorical of numbers as plain numbers, and only what pandas saved says which it was.
+    described = saved.get("columns", [])
+    categorical = names.isin([each["name"] for each in described if each["pandas_type"] == "categorical"])
+    worded = np.flatnonzero((categorical | ~numeric)[stored]).tolist()
+    text = {}
+    for place, cells in zip(worded, fetch(stored[worded].tolist()).columns, strict=True):
+        text[place] = (cells.dictionary_encode() if categorical[stored[place]] else cells).to_pandas()
 
     def reader(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         arrays = [_as_numbers(column) for column in fetch(stored[columns].tolist()).columns]

@@ -1,6 +1,6 @@
 """Open a file or an object as the reading settings say: label its rows, and join its response file."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.alignment import later_rows, match_rows
-from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.alignment import later_rows
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.conventions import (
     apply_codes,
@@ -23,18 +22,18 @@ from nfs_lightning.data.dataset import DATE_ORDER_NOTE, candidate_columns
 from nfs_lightning.data.dates import plain_labels
 from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
+from nfs_lightning.data.joining import join
 from nfs_lightning.data.objects import NOTES_KEY, as_table
-from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.data.phrases import listed
 from nfs_lightning.data.table import (
     Table,
+    excluded_columns,
     find_variable,
+    named_columns,
     position_of,
     positions_matching,
-    positions_named,
     require_unique,
-    unknown_name,
 )
-from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -50,7 +49,9 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     frame = _as_frame(table, rows, excluded_columns(table, settings, strict=True))
     targets = [find_variable(table, name, "target")[0] for name in settings.target]
 
-    added, notes = dict(table.annotations), (*table.notes, *rows.notes)
+    added = dict(table.annotations)
+    kept = [variable for variable in table.interpreted.values() if variable.name in frame] + [*added.values()]
+    notes = (*table.notes, *rows.notes, *(note for variable in kept for note in variable.notes))
     if settings.lead:
         require(targets, "lead needs a target to shift.")
         later, note = later_rows(settings.lead, table.n_rows, rows.times, None)
@@ -73,7 +74,7 @@ def read_columns(source: Any, settings: ReadingSettings) -> tuple[Columns, tuple
     """
     table = open_table(source, settings)
     rows = _label(table, settings, settings.target, settings.condition_on)
-    taken = excluded_columns(table, settings) | _named(table, [*settings.target, *settings.condition_on])
+    taken = excluded_columns(table, settings) | named_columns(table, [*settings.target, *settings.condition_on])
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken)
     if unmatched := [pattern for pattern in settings.exclude if not positions_matching(table.names, pattern)]:
@@ -109,26 +110,17 @@ def label_and_join(
     # Options that describe how the main file is laid out do not carry over.
     other = open_table(settings.response, ReadingSettings(na_values=settings.na_values))
     other_rows = _label(other, settings, targets, held)
-    positions, notes = _join(table, rows.labels, other, other_rows.labels)
-
-    columns = np.delete(np.arange(len(other.names)), list(set(other_rows.id_positions) - _named(other, held)))
-    with naming(other.file):
-        require_unique(other.names, columns)
-    variables = [_from_file(other.variable(column), other.file).take(positions) for column in columns.tolist()]
-    annotations = {**table.annotations, **{variable.name: variable for variable in variables}}
-    joined = replace(table, annotations=annotations)
-    return joined.noting(*(f"{other.file}: {note}" for note in other.notes), *notes), rows
+    return join(table, rows, other, other_rows, named_columns(other, targets), named_columns(other, held))
 
 
-def excluded_columns(table: Table, settings: ReadingSettings, strict: bool = False) -> set[int]:
-    """The positions that `settings.exclude` matches. If `strict`, a pattern that matches nothing is an error."""
-    excluded = set()
-    for pattern in settings.exclude:
-        positions = positions_matching(table.names, pattern)
-        if strict and not positions and not positions_matching(pd.Index(list(table.annotations)), pattern):
-            raise unknown_name(table.names, pattern, "exclusion")
-        excluded.update(positions)
-    return excluded
+def _label(table: Table, settings: ReadingSettings, targets: Sequence[Hashable], held: Sequence[Hashable]) -> RowLabels:
+    with naming(table.file):
+        requested = None
+        may_be_elsewhere = settings.transpose or settings.response or table.index is not None
+        if settings.id is not None and (named_columns(table, [settings.id]) or not may_be_elsewhere):
+            requested = position_of(table.names, settings.id, "id")
+        may_repeat = excluded_columns(table, settings) | named_columns(table, held)
+        return label_rows(table, requested, named_columns(table, targets), may_repeat)
 
 
 def _as_declared(data: Any, settings: ReadingSettings) -> Table:
@@ -141,48 +133,6 @@ def _as_declared(data: Any, settings: ReadingSettings) -> Table:
     return with_declared_gaps(table, settings.na_values)
 
 
-def _label(table: Table, settings: ReadingSettings, targets: Sequence[Hashable], held: Sequence[Hashable]) -> RowLabels:
-    with naming(table.file):
-        requested = None
-        may_be_elsewhere = settings.transpose or settings.response or table.index is not None
-        if settings.id is not None and (_named(table, [settings.id]) or not may_be_elsewhere):
-            requested = position_of(table.names, settings.id, "id")
-        may_repeat = excluded_columns(table, settings) | _named(table, held)
-        return label_rows(table, requested, _named(table, targets), may_repeat)
-
-
-def _named(table: Table, names: Iterable[Hashable]) -> set[int]:
-    return {position for name in names for position in positions_named(table.names, name)}
-
-
-def _join(
-    table: Table, labels: pd.Index | None, other: Table, other_labels: pd.Index | None
-) -> tuple[np.ndarray, list[str]]:
-    """The position in `other` of each row of `table`, or −1, and notes on the rows that only one has."""
-    name, other_name = table.file or "X", str(other.file)
-    positions = match_rows(labels, table.n_rows, other_labels, other.n_rows, (name, other_name))
-    if labels is None or other_labels is None:
-        return positions, [f"Rows of {name} and {other_name} are paired by position, since they do not both have ids."]
-    if (positions < 0).all():
-        raise InputError(
-            f"{name} and {other_name} have no id in common: one has {listed(labels)}, and the other "
-            f"{listed(other_labels)}. Name the id column with --id, or use --transpose if variables are in rows."
-        )
-    notes = []
-    if len(absent := labels[positions < 0]):
-        notes.append(f"{other_name} lacks {counted(len(absent), 'row')} of {name}: {listed(absent)}.")
-    if len(extra := other_labels.delete(positions[positions >= 0])):
-        notes.append(f"Ignored {counted(len(extra), 'row')} of {other_name} that {name} lacks: {listed(extra)}.")
-    return positions, notes
-
-
-def _from_file(variable: Variable, file_name: str | None) -> Variable:
-    """Name the file in the variable's fault, and name a bare vector 'y'."""
-    fault = variable.fault and f"{file_name}: {variable.fault}"
-    name = variable.name if isinstance(variable.name, str) else f"y{variable.name or ''}"
-    return replace(variable, name=name, fault=fault)
-
-
 def _as_frame(table: Table, rows: RowLabels, excluded: set[int]) -> pd.DataFrame:
     """Labels that are not the ids, and free text, stay too: the caller may want them as clusters or covariates."""
     in_panel = len(rows.id_positions) > 1 and not isinstance(rows.ids, pd.DatetimeIndex)
@@ -190,12 +140,13 @@ def _as_frame(table: Table, rows: RowLabels, excluded: set[int]) -> pd.DataFrame
     kept = np.delete(np.arange(len(table.names)), list(dropped))
     require_unique(table.names, kept)
 
+    worded = [position for position, variable in table.interpreted.items() if variable.kind != "numbers"]
     others = {
         position: table.cells(position).array if position in rows.positions else table.variable(position).as_array()
-        for position in rows.positions.union(table.text) - dropped
+        for position in rows.positions.union(worded) - dropped
     }
     numeric = np.setdiff1d(kept, list(others))
-    numbers = Columns(table.reader, table.names[numeric], rows.ids, np.arange(table.n_rows), numeric).read()
+    numbers = Columns(table.read, table.names[numeric], rows.ids, np.arange(table.n_rows), numeric).read()
     frame = pd.concat([pd.DataFrame(numbers, columns=numeric), pd.DataFrame(others)], axis=1)[kept]
     frame.columns = table.names[kept]
     return frame

@@ -1,6 +1,6 @@
 """A table as it is stored, before any column has a role, and how its columns are found by name."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -15,6 +15,7 @@ from nfs_lightning.data.columns import Reader, as_slice
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import did_you_mean
+from nfs_lightning.settings.reading import ReadingSettings
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def positions_named(names: pd.Index, wanted: Hashable) -> list[int]:
         with suppress(ValueError, IndexError):
             return [range(len(names))[int(str(wanted))]]
         return []
-    folded = _folded(wanted)
-    return [position for position, name in enumerate(names.tolist()) if _folded(name) == folded]
+    plain = folded(wanted)
+    return [position for position, name in enumerate(names.tolist()) if folded(name) == plain]
 
 
 def positions_matching(names: pd.Index, pattern: str) -> list[int]:
@@ -101,8 +102,24 @@ def positions_matching(names: pd.Index, pattern: str) -> list[int]:
     return (
         positions_named(names, pattern)
         or [position for position, name in enumerate(names.tolist()) if fnmatchcase(str(name), pattern)]
-        or [position for position, name in enumerate(names.tolist()) if fnmatchcase(_folded(name), _folded(pattern))]
+        or [position for position, name in enumerate(names.tolist()) if fnmatchcase(folded(name), folded(pattern))]
     )
+
+
+def excluded_columns(table: Table, settings: ReadingSettings, strict: bool = False) -> set[int]:
+    """The positions that `settings.exclude` matches. If `strict`, a pattern that matches nothing is an error."""
+    excluded = set()
+    for pattern in settings.exclude:
+        positions = positions_matching(table.names, pattern)
+        if strict and not positions and not positions_matching(pd.Index(list(table.annotations)), pattern):
+            raise unknown_name(table.names, pattern, "exclusion")
+        excluded.update(positions)
+    return excluded
+
+
+def named_columns(table: Table, names: Iterable[Hashable]) -> set[int]:
+    """The positions of those of `names` that the table has."""
+    return {position for name in names for position in positions_named(table.names, name)}
 
 
 def position_of(names: pd.Index, wanted: Hashable, role: str) -> int:
@@ -130,7 +147,8 @@ def require_unique(names: pd.Index, positions: np.ndarray) -> None:
         raise InputError(f"Columns {first} and {second} are both named {quoted(name)}. Rename one, or exclude both.")
 
 
-def _folded(name: Hashable) -> str:
+def folded(name: Hashable) -> str:
+    """A name without its letter case and padding."""
     return str(name).strip().casefold()
 
 

@@ -19,9 +19,10 @@ class ReadingSettings(Settings):
     response: str | None = option(None, "A second file with the response and covariates, joined by id.")
     na_values: tuple[str, ...] = option((), "Further words or numbers that mark a gap.")
     lead: int = option(0, "Forecast: pair each row with the response this many rows later.")
-    sheet: str | None = option(None, "The sheet of a workbook, by name or by number from 1. By default the first.")
+    sheet: str | None = option(None, "The sheet of a workbook, by name or by number from 1 among the visible ones.")
     lines: str | None = option(None, "The lines that hold the table, header included, such as 12-1150 or 12-.")
     decimal: Literal["auto", ".", ","] = option("auto", "The decimal mark of a text file.")
+    thousands: Literal["none", ",", ".", "space", "apostrophe"] = option("none", "The mark between groups of digits.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -33,6 +34,7 @@ class ReadingSettings(Settings):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, str(getattr(self, name)))
         require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
+        require(self.thousands != self.decimal, "thousands and decimal must be different marks.")
         self.line_range()
 
     def line_range(self) -> tuple[int, int | None]:

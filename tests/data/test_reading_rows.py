@@ -1,5 +1,8 @@
 """Ids, dates, joins, leads and the FRED transformation codes."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,7 +150,21 @@ def test_fred_codes(tmp_path):
         as_dataset(pd.read_csv(path), "code1")
 
 
-@pytest.mark.parametrize("options", [{"lead": -1}, {"lines": "9-3"}, {"lines": "x"}, {"decimal": ";"}])
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    rows = [f"{month.month}/1/{month.year},{2.0**step},{step}" for step, month in enumerate(MONTHS)]
+    (tmp_path / "fred_md.csv").write_text("\n".join(["sasdate,output,rate", "Transform:,5,2", *rows, ",,"]))
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[2] / "docs/inputs.md").read_text("utf-8"), {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert list(names["frame"].index) == list(MONTHS)
+    np.testing.assert_allclose(names["frame"][1:], [[np.log(2), 1]] * (N - 1))
+    assert any("transformation codes" in note for note in names["frame"].attrs["reading_notes"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"lead": -1}, {"lines": "9-3"}, {"lines": "x"}, {"decimal": ";"}, {"thousands": ",", "decimal": ","}],
+)
 def test_bad_settings(options):
     with pytest.raises(InputError, match=next(iter(options))):
         ReadingSettings(**options)

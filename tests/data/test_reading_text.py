@@ -118,6 +118,7 @@ FAULTS = {
     "Columns 3 and 4 are both named 'a'": CLEAN.replace(",b,", ",a,"),
     "Line 6 has 6 cells where the table has 5": CLEAN.replace("s4,", "s4,1,"),
     "Line 6 opens a quotation mark": with_cell(4, "sex", "QUOTE").replace("QUOTE", '"M'),
+    "Line 3 opens a quotation mark": sample().assign(sex=["M", "Q", "Q"] * 10).to_csv().replace("Q", '"M'),
     "Too few rows: 10": sample().head(10).to_csv(),
     "'y' is constant": sample().assign(y=1).to_csv(),
     "Did you mean 'yy'": CLEAN.replace(",y,", ",yy,"),
