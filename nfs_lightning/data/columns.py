@@ -32,6 +32,8 @@ class Columns:
     stored_rows: np.ndarray
     stored_columns: np.ndarray
     levels: Mapping[Hashable, tuple[str, ...]] = field(default_factory=dict)
+    all_rows: np.ndarray | None = None
+    """The stored rows before any were taken. A code for a gap is judged against them all."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,7 +52,8 @@ class Columns:
 
     def take_rows(self, positions: np.ndarray | slice) -> Self:
         ids = None if self.ids is None else self.ids[positions]
-        return replace(self, stored_rows=self.stored_rows[positions], ids=ids)
+        all_rows = self.stored_rows if self.all_rows is None else self.all_rows
+        return replace(self, stored_rows=self.stored_rows[positions], ids=ids, all_rows=all_rows)
 
     def take_columns(self, positions: np.ndarray | slice) -> Self:
         return replace(self, stored_columns=self.stored_columns[positions], names=self.names[positions])
@@ -59,7 +62,7 @@ class Columns:
         lowest, highest = (extreme.reduce(values, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
         if np.isinf(lowest) or np.isinf(highest):
             faults, fault = np.isinf(values), "is not a finite number"
-        elif lowest <= LARGEST_GAP_CODE and (faults := find_gap_codes(values)).any():
+        elif lowest <= LARGEST_GAP_CODE and (faults := self._gap_codes(values, positions)).any():
             fault = "looks like a code for a gap"
         else:
             return
@@ -70,6 +73,12 @@ class Columns:
             f"Row {where}, column {quoted(self.names[positions][column])}: {value} {fault}. "
             f"Correct it, or make it a gap (NaN; for a file, --na-values={value})."
         )
+
+    def _gap_codes(self, values: np.ndarray, positions: np.ndarray | slice) -> np.ndarray:
+        found = find_gap_codes(values)
+        if found.any() and self.all_rows is not None:
+            found &= find_gap_codes(self.reader(self.all_rows, self.stored_columns[positions])).any(axis=0)
+        return found
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

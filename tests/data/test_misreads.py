@@ -89,6 +89,13 @@ def test_minus_nine_among_like_numbers_is_a_value(tmp_path, values):
     np.testing.assert_array_equal(read_table(save(tmp_path, DATA.assign(a=values)))["a"], values)
 
 
+def test_minus_nine_is_judged_against_its_whole_column():
+    values = np.arange(-9, N - 9)
+    np.testing.assert_array_equal(as_columns(values).take_rows(np.array([0, 20, 21])).read()[:, 0], [-9, 11, 12])
+    with pytest.raises(InputError, match="looks like a code"):
+        as_columns(np.where(values < 0, -9, values)).take_rows(np.array([0, 20, 21])).read()
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])
 @pytest.mark.parametrize("categories", [[30, 10, 20], [30, None, 20], [0.5, 1.5, 2.5], [True, False, True]])
 def test_a_stored_categorical_keeps_its_levels(tmp_path, suffix, categories):
