@@ -106,8 +106,8 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
             return Variable(name, "dates", days.to_numpy()).take(codes)
         fault = _find_fault(name, codes, words, ~np.isnan(numbers), notation)
     usual = _usual_spellings(words, np.bincount(codes[codes >= 0], minlength=len(words)))
-    respelt = [f"{quoted(word)} as {quoted(level)}" for word, level in zip(words, usual, strict=True) if word != level]
-    notes = (f"In column {quoted(name)}, read {', '.join(respelt[:NAMES_SHOWN])}.",) if respelt else ()
+    respelt = [f"{quoted(words[at])} as {quoted(usual[at])}" for at in np.flatnonzero(words != usual)[:NAMES_SHOWN]]
+    notes = (f"In column {quoted(name)}, read {', '.join(respelt)}.",) if respelt else ()
     levels, ranks = np.unique(usual, return_inverse=True)
     return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault, notes).take(codes)
 
@@ -118,8 +118,10 @@ def _usual_spellings(words: np.ndarray, counts: np.ndarray) -> np.ndarray:
     Where nothing else tells any of the words apart, as in AA, Aa and aa, their case is the data and they stay.
     """
     folded = [" ".join(word.casefold().split()) for word in words]
+    if len(set(folded)) in (1, len(words)):
+        return words
     usual = {key: word for _, word, key in sorted(zip(counts, words, folded, strict=True))}
-    return np.array([usual[key] for key in folded], dtype=object) if len(usual) > 1 else words
+    return np.array([usual[key] for key in folded], dtype=object)
 
 
 def _as_number(word: str) -> float:
