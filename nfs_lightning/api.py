@@ -19,7 +19,7 @@ from nfs_lightning.screening import screen_result as screening
 from nfs_lightning.screening.method import run_screen
 from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.screening.testing import Job
+from nfs_lightning.screening.sweep import Job
 from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.method import run_select
 from nfs_lightning.selection.result import SelectResult
@@ -112,7 +112,10 @@ def retest(
     members = _members(groups, X, columns.names)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
-        earlier, job = _earlier_screen(checkpoint, team), Job(team, members, pairs, progress=advance)
+        earlier, job = (
+            checkpoint if isinstance(checkpoint, ScreenResult) else load_checkpoint(checkpoint, screening.SCHEMA),
+            Job(team, members, pairs, progress=advance),
+        )
         later = run_retest(earlier, columns, job, tuple(note for note in notes if note not in earlier.notes))
         return [earlier.join(later) if chosen.join else later]
 
@@ -148,15 +151,8 @@ def select(
 
 def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     """Open a result that `save` or the command line wrote. Nothing in the file is executed."""
-    restorers: Any = {screening.KIND: ScreenResult.from_state, selection.KIND: SelectResult.from_state}
-    return load_checkpoint(path, restorers)
-
-
-def _earlier_screen(checkpoint: FilePath | ScreenResult, team: Team) -> ScreenResult:
-    """A copy of a screen on the team's device."""
-    if isinstance(checkpoint, ScreenResult):
-        return ScreenResult.from_state(checkpoint.state(), team.device)
-    return load_checkpoint(checkpoint, {screening.KIND: lambda state: ScreenResult.from_state(state, team.device)})
+    schemas: Any = screening.SCHEMA, selection.SCHEMA
+    return load_checkpoint(path, *schemas)
 
 
 def _run(

@@ -112,7 +112,7 @@ def _sets(request: Request, names: pd.Index) -> dict[str, Any]:
 
 def _results(call: Call, folder: RunFolder, team: "Team") -> list["Result"]:
     """A result for each target. With --overwrite, a journal that is damaged or is another job's gives way."""
-    from nfs_lightning.screening.journal import ChangedJobError
+    from nfs_lightning.runtime.journal import ChangedJobError
 
     options = folder.request.keywords(DeviceSettings) | {"progress": sys.stderr.isatty()}
     if call.function == "screen":

@@ -1,16 +1,22 @@
-"""The check loss of quantile regression, smoothed by convolution with a kernel, and its two derivatives.
+"""The check loss of quantile regression, smoothed by convolution with a kernel: its derivatives, and its minimum.
 
 With K the kernel, Φ its distribution function and h the bandwidth, the loss is ℓ(u) = E ρ_τ(u + hV) for V ~ K.
-Every function is elementwise, and tensors of quantiles or bandwidths broadcast against the residual.
+The loss and its derivatives are elementwise; tensors of quantiles or bandwidths broadcast against the residual.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
+
+from nfs_lightning.inference.newton import Expansion, Minimum, damped, minimise
+from nfs_lightning.settings.declaration import require
+
+TOLERANCE = 1e-11
+"""On the objective of a fit, relative to its value."""
 
 
 class Kernel(NamedTuple):
@@ -72,3 +78,40 @@ def check_score(
 def kernel_density(residual: Tensor, bandwidth: float | Tensor, kernel: str = "gaussian") -> Tensor:
     """ℓ″(u) = K(u/h)/h, whose mean over residuals estimates their density at zero."""
     return KERNELS[kernel].density(residual / bandwidth) / bandwidth
+
+
+def fit_quantile(
+    design: Tensor, response: Tensor, quantile: float, bandwidth: float, kernel: str = "gaussian", ridge: Any = 0.0
+) -> Minimum:
+    """Minimise mean ℓ(response − design · β) + Σ ridge · β²/2. The first column of `design` (n, k) holds ones."""
+    response, count = response.clamp(-1e6, 1e6), len(design)  # beyond, only a row's sign matters
+
+    def expand(point: Tensor) -> Expansion:
+        residual = response - design @ point
+        curvature = kernel_density(residual, bandwidth, kernel)
+        value = float(smoothed_check_loss(residual, quantile, bandwidth, kernel).mean() + ridge * point @ point / 2)
+        gradient = ridge * point - check_score(residual, quantile, bandwidth, kernel) @ design / count
+
+        def hessian(damping: float) -> Tensor:
+            gram = (design.T * (damped(curvature, residual, bandwidth, damping) / count)) @ design
+            gram.diagonal().add_(ridge)
+            return gram
+
+        return Expansion(value, gradient, hessian, TOLERANCE * value)
+
+    start = design.new_zeros(design.shape[1])
+    start[0] = response.kthvalue(math.ceil(quantile * count)).values
+    return minimise(expand, start)
+
+
+def robust_spread(values: Tensor) -> Tensor:
+    """The median absolute deviation of values (n,), as a normal standard deviation. Ties at the median are left out."""
+    deviation = (values - values.median()).abs()
+    return 1.4826 * deviation[deviation > 0].median()
+
+
+def require_rows_beyond(quantile: float, least: int, rows: int) -> None:
+    """Refuse a quantile that leaves fewer than `least` of the rows on one side."""
+    needed = math.ceil(round(least / min(quantile, 1 - quantile), 6))
+    message = f"Quantile {quantile:g} needs at least {needed} rows, to have {least} on each side, and there are {rows}."
+    require(rows >= needed, message)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,11 +27,11 @@ class Panel:
     known: Tensor | None = None
     """An orthonormal basis (n, c) of the covariates. A column in its span is no evidence about the factors."""
 
-    def blocks(self) -> Iterator[Block]:
-        """This process's blocks."""
+    def blocks(self) -> Iterator[tuple[np.ndarray, Block]]:
+        """This process's blocks, each with its places among the columns."""
         n, d = self.columns.shape
         size = max(32, block_size(n, self.share.device))
-        return self.share.work(self.read, split(np.arange(d), size))
+        return self.share.work(lambda positions: (positions, self.read(positions)), split(np.arange(d), size))
 
     def read(self, positions: np.ndarray) -> Block:
         """A block in which the columns that say nothing about the factors are zero."""
@@ -46,8 +47,17 @@ class Panel:
         return torch.zeros(shape, dtype=torch.float64, device=self.share.device)
 
 
-def leading_components(panel: Panel, count: int) -> tuple[Tensor, Tensor, int]:
-    """Up to `count` orthonormal component scores (n, k), their shares of the variance (k,), and the columns used."""
+class Components(NamedTuple):
+    scores: Tensor
+    """Orthonormal (n, k), strongest first."""
+    shares: Tensor
+    """Each one's share of the variance, (k,)."""
+    used: int
+    """The number of columns that took part."""
+
+
+def leading_components(panel: Panel, count: int) -> Components:
+    """Up to `count` principal components."""
     n, d = panel.columns.shape
     if d < min(n, GRAM_LIMIT) and n * d <= RESIDENT_CELLS:
         scores, strengths, energies = _from_column_gram(panel, count)
@@ -56,7 +66,7 @@ def leading_components(panel: Panel, count: int) -> tuple[Tensor, Tensor, int]:
     else:
         scores, strengths, energies = _from_subspace_iteration(panel, count)
     real = strengths > 1e-12 * energies.sum()
-    return scores[:, real], strengths[real] / energies.sum(), int((energies > 0).sum())
+    return Components(scores[:, real], strengths[real] / energies.sum(), int((energies > 0).sum()))
 
 
 def _top_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -66,8 +76,8 @@ def _top_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _from_column_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
     values = panel.zeros(*reversed(panel.columns.shape))
-    for block in panel.blocks():
-        values[block.positions] = block.values
+    for positions, block in panel.blocks():
+        values[positions] = block.values
     values = panel.share.total(values)
     gram = values @ values.T
     loadings, strengths = _top_eigenpairs(gram, count)
@@ -93,7 +103,7 @@ def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
     """XXᵀ · basis (XXᵀ itself for None) in one pass, and each column's sum of squares."""
     n, d = panel.columns.shape
     product, energies = panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d)
-    for positions, values, _ in panel.blocks():
+    for positions, (values, *_) in panel.blocks():
         product.addmm_(values.T, values if basis is None else values @ basis)
         energies[positions] = torch.linalg.vector_norm(values, dim=1).square()
     return panel.share.total(product), panel.share.total(energies)

@@ -1,142 +1,178 @@
-"""What every variable is tested against: the response's residual and the space of functions of the factors."""
+"""The null model: the response given the factors and covariates alone, which every variable is tested against."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import Literal, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torchmetrics.functional import r2_score
 
-from nfs_lightning.runtime.blocks import orthonormal_basis, standardise
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.inference.dependence import Clusters, TimeSeries
+from nfs_lightning.inference.tails import Law
+from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.targets import MeanTarget, QuantileTarget
-from nfs_lightning.screening.trunk import Trunk
+from nfs_lightning.screening.families import Family
+from nfs_lightning.screening.noise import DependentNoise, Noise
+from nfs_lightning.screening.projector import Projector
+from nfs_lightning.screening.trunk import Prediction, Trunk, network_inputs
+from nfs_lightning.screening.variance import row_variances
 from nfs_lightning.settings.declaration import require
 
-HIDDEN_COMPONENTS = 16
-SPARE_FACTOR_WEIGHT = 0.1
-"""Factors that are there only for safety enter the networks this much smaller, so that they are not overfitted."""
-LEADING, MOST_FACTOR_MODIFIERS, MOST_MODIFIERS = 4, 8, 30
-UNITS_PER_MODIFIER, UNITS_FOR_PRODUCTS = 20, 200
+CLEAR_BACKGROUND = 3.84
+"""The likelihood ratio that a background must reach. Noise alone does so once in forty screens."""
+CLEAR_TRUNK = 2.5
+"""In standard errors: where the trunk's prediction starts to count."""
+
+
+class Kin(NamedTuple):
+    """What it takes to look for a background."""
+
+    sample: Columns | None
+    """The columns in which inflation would show. None if a background is wanted regardless."""
+    kinship: Callable[[], Kinship]
+    """Reads every column, so it is called only when there is cause."""
 
 
 @dataclass(frozen=True)
 class Conditioning:
-    basis: Tensor
-    """P, orthonormal float64 (n, m): a constant, the inputs and the trunk's leading hidden components."""
-    residual: Tensor
-    """R (n,): the out-of-fold residual, or its quantile score, projected off P and scaled to unit variance."""
-    scale: float
-    """The units of y that one unit of R stands for."""
-    inputs: Tensor
-    """The factors and covariates as networks see them, (c, n)."""
-    modifiers: Tensor
-    """Functions of the inputs (q, n) by which a variable's effect may vary: single inputs, then products of two."""
-    modifier_names: tuple[str, ...]
-    n_single: int
-    """How many of the modifiers are single inputs."""
-    order: Tensor
-    """The rows in a random order that does not depend on their order in the data."""
-    fit_r2: float
-    """The share of the response's variance that the linear fit and the out-of-fold trunk explain."""
+    design: Design
+    family: Family
+    prediction: Prediction
+    fitted: Tensor
+    """The fit (n,) of the basis P and of as much of the trunk's prediction as has earned its place."""
+    noise: Noise
+    excess: Tensor | None = None
+    """For each feature (k,): its score's sandwich variance over the modelled one, on average over many variables."""
     raw: bool = False
-    """Whether heads see the variables as they are, not their own parts."""
-    history: tuple[tuple[int, float, float], ...] = ()
-    """The trunk's step, training loss and out-of-fold loss."""
-    trunk_weights: tuple[Tensor, ...] = ()
+    """Whether nothing is fitted, and heads see the inputs and the variable as they are, as in the paper."""
+    seed: int = 0
 
     @cached_property
-    def basis32(self) -> Tensor:
-        return self.basis.float()
+    def projector(self) -> Projector:
+        """Off P, with equal weights."""
+        return Projector.off(self.design.inputs[:0]) if self.raw else self.design.projector
+
+    @cached_property
+    def misfit(self) -> Tensor:
+        """What is left (n,) in units of the family's y, projected off P: the source of effects."""
+        return self.projector(self.family.misfit(self.fitted))
+
+    @cached_property
+    def law(self) -> Law:
+        return self.family.law(self.fitted, self.noise.residual / self.noise.projector.kept.sqrt())
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The factors and covariates as heads see them, (c, n)."""
+        return self.design.inputs.float() if self.raw else network_inputs(self.design)
+
+    @cached_property
+    def order(self) -> Tensor:
+        """The rows in a random order that does not depend on their order in the data."""
+        return self.design.shuffled_units(self.seed).argsort(stable=True)
 
     @property
-    def linear_basis(self) -> Tensor:
-        """The columns of P that span the constant and the inputs."""
-        return self.basis32[:, : 1 + len(self.inputs)]
+    def trend_excess(self) -> float:
+        return 1.0 if self.excess is None else float(self.excess[0])
 
-    def extended(self, features: Tensor) -> Self:
-        """The conditioning that also holds `features` (k, n) fixed."""
-        basis = _extend(self.basis, features.T.double())
-        residual, scale = _unit_residual(self.residual.double(), basis)
-        return replace(self, basis=basis, residual=residual, scale=self.scale * scale)
+    @property
+    def explained(self) -> float:
+        """The share of the misfit's variance that the conditioning set explains, were each row left out of its fit."""
+        constant = Projector.off(self.design.inputs[:0])
+        total = self.family.misfit(self.family.fit(constant)).var()
+        return max(
+            0.0,
+            1
+            - float(
+                (self.family.misfit(self.fitted) / self.noise.projector.kept.clamp(min=0.5)).square().mean() / total
+            ),
+        )
+
+    def on(self, design: Design, trunk: Trunk | None = None) -> Self:
+        """The conditioning on another design, with the same kind of noise. Without a `trunk`, the old one serves."""
+        prediction = self.prediction if trunk is None else _predict(design, self.family, trunk)
+        fitted = _fit(design, self.family, prediction)
+        noise = self.noise.refitted(*_residual(design, self.family, fitted, self.noise.models_variance))
+        return replace(self, design=design, prediction=prediction, fitted=fitted, noise=noise)
 
 
 def condition(
-    design: Design,
-    quantile: float | None = None,
-    *,
-    trunk: bool = True,
-    steps: int | Literal["auto"] = "auto",
-    seed: int = 0,
+    design: Design, family: Family, trunk: Trunk, serial: str = "auto", background: Kin | None = None, seed: int = 0
 ) -> Conditioning:
-    """Fit the response's mean or `quantile` on the design. Without a `trunk`, only centre the response."""
-    n, units = len(design.response), design.shuffled_units(seed)
-    inputs = _network_inputs(design) if trunk else design.inputs
-    y = standardise(design.response[None])[0][0]
-    basis = orthonormal_basis(torch.cat([torch.ones_like(y)[None], design.inputs if trunk else inputs[:0]]).T)
-    target = MeanTarget() if quantile is None else QuantileTarget(quantile, n)
-    left, spread = target.linear_residual(y, basis)
-    require(left.std() > 1e-7, "The response is an exact linear function of what is held fixed: no noise is left.")
+    """Fit the trunk and the basis, and then whichever model of the noise best explains what they leave."""
+    prediction = _predict(design, family, trunk)
+    fitted = _fit(design, family, prediction)
+    noise = _noise(design, family, fitted, serial == "always", background)
+    return Conditioning(design, family, prediction, fitted, noise, seed=seed)
 
-    history: tuple[tuple[int, float, float], ...] = ()
-    weights: tuple[Tensor, ...] = ()
-    if trunk and len(inputs):
-        network = Trunk(inputs, left / spread, units, target.loss, seed)
-        history = tuple(network.fit(_trunk_steps(n) if steps == "auto" else steps))
-        weights = tuple(weight.detach().float().cpu() for weight in network.networks.parameters())
-        left = left - spread * network.out_of_fold()
-        room = min(HIDDEN_COMPONENTS, design.n_units // 10, (n - basis.shape[1]) // 5)
-        basis = _extend(basis, network.hidden_units(), room)
 
-    residual, scale = _unit_residual(spread * target.working_residual(left / spread), basis)
-    scale *= float(y @ (design.response - design.response.mean())) / n
-    order, fit_r2 = units.argsort(stable=True), float(r2_score(y - left, y))
-    return Conditioning(
-        basis, residual, scale, inputs.float(), *_modifiers(design), order, fit_r2, not trunk, history, weights
+def _noise(design: Design, family: Family, fitted: Tensor, always_serial: bool, background: Kin | None) -> Noise:
+    """Clusters are the user's word. Otherwise the rows are a time series if the likelihood says so; and if the bulk
+    of the variables is inflated even then, a background replaces that model if it gains twice as much.
+    Persistent columns let a background mimic a time series, but it is not valid for overlapping forecasts.
+    """
+    projector, residual = _residual(design, family, fitted, models_variance=False)
+    if design.clusters is not None:
+        return _clustered(design, projector, residual)
+    noise = independent = Noise.independent(*_residual(design, family, fitted, models_variance=True))
+    gain = 0.0
+    if design.serial:
+        series, gain = TimeSeries.fit(residual, projector.basis, projector.kept)
+        noise = DependentNoise(projector, residual, series) if always_serial or gain > 0 else noise
+    if background is None or always_serial or not (background.sample is None or noise.is_inflated(background.sample)):
+        return noise
+    related = replace(independent, kinship=background.kinship())
+    return (
+        related
+        if background.sample is None or related.background.evidence > CLEAR_BACKGROUND + 2 * max(gain, 0)
+        else noise
     )
 
 
-def _trunk_steps(n: int) -> int:
-    """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
-    return min(1500, round(5.5 * max(n, 400) ** 0.5))
+def _clustered(design: Design, projector: Projector, residual: Tensor) -> Noise:
+    assert design.clusters is not None
+    return DependentNoise(projector, residual, Clusters(residual, projector.basis, projector.kept, design.clusters))
 
 
-def _network_inputs(design: Design) -> Tensor:
-    """Later factors enter smaller, or a dozen weak ones would keep the networks from learning the strong ones."""
-    inputs = design.inputs[design.by_relevance].clamp(-5, 5)
-    inputs[: design.evident] *= (LEADING / torch.arange(1, design.evident + 1)).clamp(0.5, 1).to(inputs)[:, None]
-    inputs[design.evident : design.n_factors] *= SPARE_FACTOR_WEIGHT
-    return inputs
+def unconditioned(design: Design, family: Family, seed: int) -> Conditioning:
+    """The paper's recipe: the response is only centred, and each head must learn the factors' effect for itself."""
+    projector = Projector.off(design.inputs[:0])
+    fitted = family.fit(projector)
+    residual = (family.misfit(fitted) / family.misfit(fitted).std()).float()
+    is_clustered = design.clusters is not None
+    noise = _clustered(design, projector, residual) if is_clustered else Noise.independent(projector, residual)
+    return Conditioning(design, family, Prediction(torch.zeros_like(fitted)), fitted, noise, raw=True, seed=seed)
 
 
-def _modifiers(design: Design) -> tuple[Tensor, tuple[str, ...], int]:
-    """As many modifiers as the data can carry: leading factors, covariates, further factors, and products."""
-    factors = list(range(min(max(design.evident, 1), design.n_factors, MOST_FACTOR_MODIFIERS)))
-    ranked = factors[:LEADING] + design.by_relevance[design.n_factors :] + factors[LEADING:]
-    chosen = ranked[: min(MOST_MODIFIERS, design.n_units // UNITS_PER_MODIFIER)]
-    singles = _tamed(design.inputs[chosen], 2.5)
-    leading = range(min(LEADING, len(chosen)) if design.n_units >= UNITS_FOR_PRODUCTS else 0)
-    pairs = list(combinations_with_replacement(leading, 2))
-    products = _tamed(singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]], 1.5)
-    names = [design.names[place] for place in chosen]
-    names += [f"{names[a]} × {names[b]}" for a, b in pairs]
-    return torch.cat([singles, products]).float(), tuple(names), len(chosen)
+def _predict(design: Design, family: Family, trunk: Trunk) -> Prediction:
+    """Train on what the linear fit leaves. What the products leave is too faint to learn the rest from."""
+    fitted = family.fit(design.linear_projector)
+    is_noisy = family.misfit(fitted).std() > 1e-7
+    require(is_noisy, "The response is an exact linear function of what is held fixed: no noise is left.")
+    return trunk(design, family.loss(fitted))
 
 
-def _tamed(rows: Tensor, limit: float) -> Tensor:
-    """Standardised `rows` with their tails drawn in softly: a few extreme rows should not carry an interaction."""
-    return standardise(torch.tanh(standardise(rows)[0] / limit))[0]
+def _fit(design: Design, family: Family, prediction: Prediction) -> Tensor:
+    """Regress on the prediction beyond P, and shrink its coefficient to zero unless it is clearly positive."""
+    fitted = family.fit(design.projector)
+    information = family.information(fitted)
+    projector = design.projector.weighted(information.sqrt())
+    predicted, residual = projector(prediction.values), projector(family.misfit(fitted) / information)
+    terms = predicted * residual
+    if terms.sum() <= CLEAR_TRUNK * terms.norm():
+        return fitted
+    coefficient = terms.sum() / (predicted @ predicted) * (1 - (CLEAR_TRUNK * terms.norm() / terms.sum()) ** 4)
+    return family.fit(design.projector, coefficient * prediction.values)
 
 
-def _extend(basis: Tensor, columns: Tensor, most: int | None = None) -> Tensor:
-    """`basis` with the leading components of what `columns` (n, k) add to it."""
-    fresh = columns - basis @ (basis.T @ columns)
-    return torch.cat([basis, orthonormal_basis(fresh)[:, :most]], dim=1)
-
-
-def _unit_residual(values: Tensor, basis: Tensor) -> tuple[Tensor, float]:
-    residual = values - basis @ (basis.T @ values)
-    scale = max(float(residual.norm()) / (len(basis) - basis.shape[1]) ** 0.5, 1e-12)
-    return (residual / scale).float(), scale
+def _residual(design: Design, family: Family, fitted: Tensor, models_variance: bool) -> tuple[Projector, Tensor]:
+    """The projector for the family's weights and the rows' variances, and the residual under it, with unit variance."""
+    information = family.information(fitted)
+    projector, working = design.projector.weighted(information.sqrt()), family.misfit(fitted) / information
+    if models_variance and family.has_free_variance:
+        projector = projector.with_variances(row_variances(design, fitted, working))
+    residual = projector.response(working)
+    size = (projector.freedom / max(family.least_variance(fitted, projector.freedom), 1)) ** 0.5
+    return projector, (residual * size / residual.norm().clamp(min=1e-12)).float()

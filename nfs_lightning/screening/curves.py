@@ -1,59 +1,62 @@
-"""A variable's fitted effect curve, with its standard error."""
+"""The hidden layer that all solved heads share: a few smooth combinations of ReLU hinges in one variable."""
 
-from collections.abc import Sequence
+from functools import cache
 
-import numpy as np
-import pandas as pd
 import torch
+from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
-from nfs_lightning.screening import hinges
-from nfs_lightning.screening.gram import Gram, combine, moments
-from nfs_lightning.screening.reference import Reference
+from nfs_lightning.screening.smoothing import BOUND, kernel, kernel_integral
 
-POINTS = 41
-COLUMNS = ["variable", "axis", "level", "x", "effect", "se"]
-
-
-def effect_curves(references: Sequence[Reference], columns: Columns, leading: pd.DataFrame) -> pd.DataFrame:
-    """The curves of the `leading` rows of a table, each at its `place` among the columns and its loudest quantile."""
-    by_quantile, parts = {reference.quantile: reference for reference in references}, []
-    for row in leading.to_dict("records"):
-        reference = by_quantile.get(row.get("quantile"), references[0])
-        parts.append(_effect_curve(reference, columns, row["place"], row["shape"] == "interaction"))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COLUMNS)
+CURVES = 5
+KNOTS = torch.cat([torch.tensor([-2 * BOUND]), torch.linspace(-2.4, 2.4, 13)])
+"""The first knot lies below every value, so its hinge is a straight line."""
+GRID_STEPS = 1024
+GRID = torch.linspace(-BOUND, BOUND, int(2 * BOUND * GRID_STEPS) + 1)
+"""The layer is the same for every variable, so it is evaluated once, here, and then looked up."""
 
 
-def _effect_curve(reference: Reference, columns: Columns, position: int, interacts: bool) -> pd.DataFrame:
-    """The effect on y along the variable; if it `interacts`, at a few levels of the modifier that matters most."""
-    name = columns.names[position]
-    reference = reference.without([name])
-    variables, conditioning = reference.variables(columns, np.array([position])), reference.conditioning
-    features, residual, levels = variables.curves, conditioning.residual, {"": 0.0}
-    if interacts and len(conditioning.modifiers):
-        modified = variables.features[:, hinges.CURVES :][:, : len(conditioning.modifiers)]
-        loudest = int((moments(modified, residual) / modified.norm(dim=2).clamp(min=1e-3)).abs().argmax())
-        features = torch.cat([features, modified[:, loudest, None]], dim=1)
-        values, label = conditioning.modifiers[loudest].unique().tolist(), conditioning.modifier_names[loudest]
-        steps = (
-            zip(("low", "high"), values, strict=True) if len(values) == 2 else (("low", -1), ("middle", 0), ("high", 1))
-        )
-        levels = {f"{label} {step}": value for step, value in steps}
-    gram = Gram.of(features)
-    weights = gram.solve(moments(features, residual))
-    innovations = reference.noise.innovations(residual - combine(features, weights))
-    influence = gram.solve(reference.noise.terms(reference.noise.carriers(features), innovations).mT)[0]
+@cache
+def _mixing() -> tuple[Tensor, Tensor]:
+    """Weights (CURVES, knots) and offsets (CURVES, 1) of curves that are orthonormal for a standard normal variable.
 
-    raw = torch.tensor(columns.read(np.array([position]))[:, 0], device=reference.device)
-    x, scores = (raw if variables.tied[0] else variables.own[0])[~raw.isnan()], variables.scores[0, ~raw.isnan()]
-    curves = hinges.curves(scores[None])[0]
-    shown = scores.argsort()[(torch.linspace(0.01, 0.99, POINTS) * (len(scores) - 1)).round().long()]
-    centred = (curves - curves.mean(1, keepdim=True))[:, shown]
-    axis = "value" if variables.tied[0] else "own part (standard deviations)"
-    parts = []
-    for level, value in levels.items():
-        at = torch.cat([centred, value * centred[:1]])[: features.shape[1]]
-        effect, error = (conditioning.scale * part.double() for part in (weights[0] @ at, (influence @ at).norm(dim=0)))
-        numbers = {"x": x[shown].tolist(), "effect": effect.tolist(), "se": error.tolist()}
-        parts.append(pd.DataFrame({"variable": [name] * POINTS, "axis": axis, "level": level, **numbers}))
-    return pd.concat(parts).drop_duplicates(["level", "x"])
+    The first is the variable itself. The others are the smoothest that are uncorrelated with it. Roughness is
+    weighed by the root of the density, which keeps them from spending their freedom on the far tails.
+    """
+    grid = GRID.double()
+    density = torch.softmax(-grid.square() / 2, 0)
+    hinges = (grid - KNOTS[:, None]).relu()
+    means = hinges @ density
+    centred = hinges - means[:, None]
+    whitening = torch.linalg.inv(torch.linalg.cholesky((centred * density) @ centred.T))
+    slopes = whitening[1:] @ torch.gradient(hinges, dim=1)[0]
+    _, rotation = torch.linalg.eigh((slopes * density.sqrt()) @ slopes.T)
+    mixing = torch.cat([whitening[:1], rotation.T[: CURVES - 1] @ whitening[1:]])
+    mixing *= (mixing @ centred[:, -1:]).sign()
+    return mixing.float(), -(mixing @ means[:, None]).float()
+
+
+def curves(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """The curves' values (B, CURVES, n) at `x` (B, n)."""
+    return _look_up(_value_table(), x, out)
+
+
+def curve_derivatives(x: Tensor, bandwidth: float, order: int = 1) -> Tensor:
+    """The curves' first or second smoothed derivatives (B, CURVES, n) at `x` (B, n)."""
+    return _look_up(_derivative_table(bandwidth, order), x)
+
+
+def _look_up(table: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
+    places = (x.clamp(-BOUND, BOUND) + BOUND).mul_(GRID_STEPS).round_().long()
+    return torch.gather(table.to(x).expand(len(x), -1, -1), 2, places[:, None].expand(-1, CURVES, -1), out=out)
+
+
+@cache
+def _value_table() -> Tensor:
+    mixing, offsets = _mixing()
+    return mixing @ (GRID - KNOTS[:, None]).relu() + offsets
+
+
+@cache
+def _derivative_table(bandwidth: float, order: int) -> Tensor:
+    past_knot = (GRID - KNOTS[:, None]) / bandwidth
+    return _mixing()[0] @ (kernel_integral(past_knot) if order == 1 else kernel(past_knot) / bandwidth)

@@ -15,15 +15,19 @@ from torch.utils.data import DataLoader
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.inference.dependence import cluster_codes
 from nfs_lightning.runtime import blocks
-from nfs_lightning.runtime.blocks import Block, Share, orthonormal_basis, read_block, skewed_right, split, standardise
+from nfs_lightning.runtime.blocks import Block, Share, read_block, split, standardise
 from nfs_lightning.screening.components import Panel
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.factors import Factors, estimate_factors
+from nfs_lightning.screening.design import SPARE_ROWS, Design
+from nfs_lightning.screening.factor_count import can_carry_background
+from nfs_lightning.screening.factors import Factors, estimate_factors, skewed_right
+from nfs_lightning.screening.projector import Projector, orthonormal_basis
 from nfs_lightning.settings.declaration import require
 
-SPARE_ROWS = 10
-"""Rows that must be left once the conditioning set is fitted."""
+VOLATILITY_COLUMNS = 2048
+Batch = tuple[np.ndarray, Block]
+"""Some variables' places among the candidates, and their values on all rows."""
 
 
 class DiversifiedFactorDataModule(pl.LightningDataModule):
@@ -31,7 +35,8 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
 
     The projection W is the principal components of all rows, which never see y, unless one of `reserved_rows`,
     `unlabelled` (other rows of the same columns) or `projection` (the user's own d × r matrix) is given.
-    `X` may also be a ready Dataset, which holds its own responses, covariates and clusters.
+    `X` may also be a ready Dataset, which holds its own responses, covariates and clusters. Without a
+    `background` to take what a few factors leave, a scree with no end gets as many factors as the data allow.
     """
 
     def __init__(
@@ -47,12 +52,14 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         projection: Any = None,
         block_size: int | Literal["auto"] = "auto",
         seed: int = 0,
+        background: bool = True,
         share: Share | None = None,
     ) -> None:
         super().__init__()
         self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on, cluster=cluster)
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
-        n = self.dataset.candidates.shape[0]
+        n, d = self.dataset.candidates.shape
+        self.allows_background = background and self.dataset.clusters is None and can_carry_background(n, d)
         sources = (reserved_rows > 0) + (unlabelled is not None) + (projection is not None)
         require(sources <= 1, "Give at most one of reserved_rows, unlabelled and projection.")
         require(reserved_rows <= n / 2, f"reserved_rows={reserved_rows} is more than half of the {n} rows.")
@@ -79,17 +86,17 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     @cached_property
     def factors(self) -> Factors:
         """The factors of all rows, with or without a response."""
-        covariates = standardise(self._tensor(self.dataset.covariates).T)[0]
+        covariates = standardise(self._tensor(self.dataset.covariates).T).values
         known = orthonormal_basis(covariates.T) if len(covariates) else None
         source = None if self.source is None else Panel(self.source, self.share)
         panel = Panel(self.dataset.candidates, self.share, known)
-        return estimate_factors(panel, self.n_factors, source, self.projection)
+        return estimate_factors(panel, self.n_factors, source, self.projection, self.allows_background)
 
     @cached_property
     def design(self) -> Design:
         """The response, factors and covariates of the rows that are tested."""
-        covariates = standardise(self._tensor(self.dataset.covariates.iloc[self.rows]).T)[0]
-        factors = standardise(self.factors.values[self.rows].T)[0]
+        covariates = standardise(self._tensor(self.dataset.covariates.iloc[self.rows]).T).values
+        factors = standardise(self.factors.values[self.rows].T).values
         inputs = torch.cat([factors, covariates * skewed_right(covariates)])
         names = [f"factor_{k + 1}" for k in range(len(factors))] + [str(name) for name in self.dataset.covariates]
         require(
@@ -99,27 +106,59 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         )
         clusters = None
         if self.dataset.clusters is not None:
-            clusters = torch.as_tensor(pd.factorize(self.dataset.clusters[self.rows])[0], device=self.share.device)
-            count = int(clusters.max()) + 1
+            clusters = cluster_codes(self.dataset.clusters[self.rows], self.share.device)
+            count = int(clusters[0].max()) + 1
             require(
                 count >= SPARE_ROWS, f"{count} clusters are too few to test with: at least {SPARE_ROWS} are needed."
             )
         response = self._tensor(self.dataset.responses[self.target].iloc[self.rows])
+        owners, counts = (None,) * len(names), (len(factors), self.factors.evident)
         return Design(
-            response, inputs, tuple(names), (None,) * len(names), len(factors), self.factors.evident, clusters
+            response, inputs, tuple(names), owners, *counts, clusters, self._volatility(inputs), inputs[:0], inputs[:0]
         )
 
-    def train_dataloader(self) -> DataLoader[Block]:
+    def sharpened_factors(self) -> Tensor:
+        """The evident factors (r, n) again, with each column weighed by the precision of its own part.
+
+        Principal components weigh all columns alike, so each column still holds a little news about the factors. That
+        shows once a signal has taken nearly all of the noise away.
+        """
+        factors, n = self.design.inputs[: self.design.evident], len(self.rows)
+        parts = split(np.arange(self.candidates.shape[1]), blocks.block_size(n, self.share.device))
+        loadings = torch.cat([self._read(part)[1].values @ factors.T / n for part in parts])
+        own_variances = 1 - loadings.square().sum(1, keepdim=True)
+        weights = loadings / own_variances.clamp(min=own_variances.median() / 4)  # no few columns may take over
+        total = torch.zeros_like(factors)
+        for part in parts:
+            total += weights[part].T @ self._read(part)[1].values
+        return standardise(total).values
+
+    def _volatility(self, inputs: Tensor) -> Tensor:
+        """The log of each row's mean square own part (1, n), if two halves of the columns agree on it; else (0, n)."""
+        sample, projector = self.factors.representative(VOLATILITY_COLUMNS), Projector.off(inputs)
+        totals = inputs.new_zeros(2, 2, len(self.rows))
+        for half, total in enumerate(totals):
+            for positions in split(np.sort(sample[half::2]), blocks.block_size(len(self.rows), self.share.device)):
+                block = read_block(self.candidates, positions, self.share.device)
+                own = standardise(projector.on(block.observed)(block.values).round(decimals=9)).values
+                total[0] += own.square_().clamp_(max=16).sum(0)  # one wild cell is not the row's volatility
+                total[1] += len(positions) if block.observed is None else block.observed.sum(0)
+        squares, counts = totals[:, 0] / projector.kept + 1, totals[:, 1] + 1
+        first, second = standardise((squares / counts).log()).values
+        is_shared = (first * second).mean() > max(1 / 3, 4 / len(first) ** 0.5)  # half of the whole is then signal
+        return (squares.sum(0) / counts.sum(0)).log()[None][: int(is_shared)]
+
+    def train_dataloader(self) -> DataLoader[Batch]:
         n, d = self.candidates.shape
         size = blocks.block_size(n, self.share.device) if self.block_size == "auto" else self.block_size
         spans: Any = [range(positions[0], positions[-1] + 1) for positions in split(np.arange(d), size)]
         return DataLoader(spans, batch_size=None, collate_fn=self._read, generator=torch.Generator())
 
-    def predict_dataloader(self) -> DataLoader[Block]:
+    def predict_dataloader(self) -> DataLoader[Batch]:
         return self.train_dataloader()
 
-    def _read(self, span: Any) -> Block:
-        return read_block(self.candidates, np.array(span), self.share.device)
+    def _read(self, span: Any) -> Batch:
+        return np.array(span), read_block(self.candidates, np.array(span), self.share.device)
 
     def _tensor(self, table: pd.DataFrame | pd.Series) -> Tensor:
         return torch.tensor(table.to_numpy(np.float64), device=self.share.device)

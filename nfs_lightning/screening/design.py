@@ -3,18 +3,31 @@
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import combinations_with_replacement
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
-from nfs_lightning.runtime.blocks import skewed_right, standardise
+from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.screening.projector import Projector
 
 LONGEST_RUN = 64
-WILD = 4
-"""A wild response is this many times as far from the median as 98% of them are: nine standard deviations, if normal."""
+LEADING, MOST_LEADING, MOST_MODIFIERS = 4, 8, 30
+UNITS_PER_TERM = 20
+"""P gets one product, and a variable one modifier, for this many independent rows."""
+SPARE_ROWS = 10
+"""Rows that must be left once the conditioning set is fitted."""
+
+
+class Modifiers(NamedTuple):
+    """Functions of the inputs by which a variable's effect may vary: single inputs, then products of two."""
+
+    values: Tensor
+    """Standardised float32 (q, n)."""
+    names: tuple[str, ...]
+    n_single: int
 
 
 @dataclass(frozen=True)
@@ -31,35 +44,78 @@ class Design:
     evident: int
     """How many of the factors stand out from the noise."""
     clusters: Tensor | None
-    """Codes 0 … G−1, (n,)."""
+    """Codes 0 … G−1 for each way of clustering, (ways, n). The way with fewer clusters is first."""
+    volatility: Tensor
+    """The log of each row's mean square own part (1, n), if the columns share it; else (0, n)."""
+    sharpened: Tensor
+    """Better estimates of the factors (·, n), which a stepwise search holds fixed beside its signals."""
+    held: Tensor
+    """Further functions of the rows (k, n) to hold fixed linearly: the effects of a stepwise search's signals."""
     serial: bool = False
-    """Whether the rows are a time series."""
+    """Whether the variables are autocorrelated along the rows."""
 
     @cached_property
-    def units(self) -> Tensor:
-        """Each row's independent unit (itself or its cluster), numbered by content, not by row order."""
-        keys = torch.cat([self.response[None], self.inputs[self.by_relevance][:3].float().double().flip(0)])
-        ranks = np.argsort(np.lexsort(keys.cpu().numpy()))
-        if self.clusters is not None:
-            codes = self.clusters.cpu().numpy()
-            first = np.full(codes.max() + 1, len(ranks))
-            np.minimum.at(first, codes, ranks)
-            ranks = first.argsort().argsort()[codes]
-        return torch.as_tensor(ranks, device=self.response.device)
+    def linear_projector(self) -> Projector:
+        return Projector.off(torch.cat([self.inputs, self.held]))
+
+    @cached_property
+    def projector(self) -> Projector:
+        """Off P: a constant, the inputs, the volatility, and as many products of leading inputs as the rows carry."""
+        count = int(np.sqrt(2 * self.n_units / UNITS_PER_TERM + 1 / 4) - 1 / 2)
+        leading = tamed(self.inputs[self.leading[: min(count, MOST_LEADING)]], 8)
+        first, second = torch.triu_indices(len(leading), len(leading))
+        return Projector.off(
+            torch.cat([self.inputs, self.held, self.volatility.exp(), leading[first] * leading[second]])
+        )
+
+    @cached_property
+    def modifiers(self) -> Modifiers:
+        """As many as the rows can carry."""
+        room = self.n_units // UNITS_PER_TERM
+        chosen = self.leading[: min(MOST_MODIFIERS, room)]
+        singles = tamed(self.inputs[chosen], 2.5)
+        pairs = list(combinations_with_replacement(range(min(LEADING, len(chosen))), 2))
+        pairs = pairs if len(pairs) <= room else []
+        products = tamed(singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]], 1.5)
+        names = [self.names[place] for place in chosen]
+        names += [f"{names[a]} × {names[b]}" for a, b in pairs]
+        return Modifiers(torch.cat([singles, products]).float(), tuple(names), len(chosen))
 
     @property
-    def holds_candidates(self) -> bool:
-        return any(owner is not None for owner in self.owners)
+    def leading_factors(self) -> list[int]:
+        return list(range(min(max(self.evident, 1), self.n_factors, MOST_LEADING)))
 
     @property
-    def n_units(self) -> int:
-        return int(self.units.max()) + 1
+    def leading(self) -> list[int]:
+        """The places of the inputs that matter most: the first factors, the other inputs, then further factors."""
+        factors = self.leading_factors
+        return factors[:LEADING] + self.by_relevance[self.n_factors :] + factors[LEADING:]
 
     @cached_property
     def by_relevance(self) -> list[int]:
         """The inputs' places: factors as they are, then the others by their correlation with the response."""
-        strength = (self.inputs[self.n_factors :] @ standardise(self.response[None])[0][0]).abs().float()
+        strength = (self.inputs[self.n_factors :] @ standardise(self.response[None]).values[0]).abs().float()
         return [*range(self.n_factors), *(self.n_factors + strength.argsort(descending=True, stable=True)).tolist()]
+
+    @cached_property
+    def ranks(self) -> Tensor:
+        """A number (n,) for each row that follows its content, and not its place in the data."""
+        keys = torch.cat([self.response[None], self.inputs[self.by_relevance][:3].float().double().flip(0)])
+        return torch.as_tensor(np.argsort(np.lexsort(keys.cpu().numpy())), device=self.response.device)
+
+    @cached_property
+    def units(self) -> Tensor:
+        """Each row's independent unit (n,), itself or its cluster, numbered by content."""
+        if self.clusters is None:
+            return self.ranks
+        first = self.ranks.new_zeros(self.n_units).scatter_reduce(
+            0, self.clusters[0], self.ranks, "amin", include_self=False
+        )
+        return first.argsort().argsort()[self.clusters[0]]
+
+    @cached_property
+    def n_units(self) -> int:
+        return len(self.response) if self.clusters is None else int(self.clusters[0].max()) + 1
 
     def shuffled_units(self, seed: int) -> Tensor:
         """`units`, renumbered at random: the source of folds, held-out rows and batches.
@@ -71,51 +127,13 @@ class Design:
             units = torch.arange(n, device=units.device) // min(round(n**0.5), LONGEST_RUN)
         return torch.randperm(int(units.max()) + 1, generator=torch.Generator().manual_seed(seed)).to(units)[units]
 
-    def with_outliers_drawn_in(self) -> tuple[Self, int]:
-        """The design with any wild responses clipped, and their number. One typo would otherwise drown every effect."""
-        centre = self.response.median()
-        deviation = (self.response - centre).abs()
-        fence = WILD * deviation.kthvalue(int(0.98 * len(deviation))).values
-        count = int((deviation > fence).sum()) if fence > 0 else 0
-        return replace(self, response=self.response.clamp(centre - fence, centre + fence)) if count else self, count
-
     def without(self, candidates: Collection[Hashable]) -> Self:
         """The design less the inputs that come from `candidates`."""
         kept = [place for place, owner in enumerate(self.owners) if owner not in candidates]
         names, owners = tuple(self.names[place] for place in kept), tuple(self.owners[place] for place in kept)
         return replace(self, inputs=self.inputs[kept], names=names, owners=owners)
 
-    def with_candidates(self, columns: Columns) -> Self:
-        """The design with every usable one of a few `columns` as a further input."""
-        names, owners, parts = list(self.names), list(self.owners), []
-        for position, name in enumerate(columns.names):
-            values = level_indicators(columns, position).to(self.inputs)
-            values = values[standardise(values)[0].any(1)]
-            parts.append(values)
-            names += [str(name)] * len(values)
-            owners += [name] * len(values)
-        values, observed = standardise(torch.cat(parts))
-        if observed is not None:
-            values = _fill_gaps(values, observed, self.inputs)
-        inputs = torch.cat([self.inputs, values * skewed_right(values)])
-        return replace(self, inputs=inputs, names=tuple(names), owners=tuple(owners))
 
-
-def level_indicators(columns: Columns, position: int) -> Tensor:
-    """A numeric column as it is (1, n), or a text column of L > 2 levels as indicators (L, n), with NaN in gaps."""
-    values = columns.read(np.array([position])).T
-    levels = len(columns.levels.get(columns.names[position], ()))
-    return torch.tensor(
-        values if levels <= 2 else np.where(np.isnan(values), np.nan, values == np.arange(levels)[:, None])
-    )
-
-
-def _fill_gaps(values: Tensor, observed: Tensor, complete: Tensor) -> Tensor:
-    """Fill each gap with its linear prediction from the other columns, so that none can stand in for a missing one."""
-    table = torch.cat([values, complete])
-    ridge = 1e-3 * torch.eye(len(table)).to(table)
-    for _ in range(25):
-        precision = torch.linalg.inv(table @ table.T / table.shape[1] + ridge)
-        for place in range(len(values)):
-            table[place] -= ~observed[place] * (precision[place] @ table) / precision[place, place]
-    return standardise(table[: len(values)])[0]
+def tamed(rows: Tensor, limit: float) -> Tensor:
+    """Standardised `rows` with their tails drawn in softly: a few extreme rows should not carry a product."""
+    return standardise(torch.tanh(standardise(rows).values / limit)).values

@@ -7,11 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nfs_lightning.runtime.blocks import skewed_right
 from nfs_lightning.screening.components import Panel, leading_components
-from nfs_lightning.screening.factor_count import EDGE_WINDOW, count_factors, diversified, factor_limit
-from nfs_lightning.screening.sketches import SEGMENTS, sketch
+from nfs_lightning.screening.factor_count import (
+    EDGE_WINDOW,
+    FEW_FACTORS,
+    SPARE_FACTORS,
+    count_factors,
+    factor_limit,
+    spread_and_folds,
+)
 from nfs_lightning.settings.declaration import require
+
+SEGMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -21,20 +28,21 @@ class Factors:
     projection: Tensor
     """The W (d, r) that gives them from standardised columns."""
     scree: Tensor
-    """Each leading component's share of the variance."""
+    """The share of the variance of each leading component that is no clump."""
     evident: int
     """How many stand out from the noise. The rest are there for safety."""
     sketches: Tensor
     """A few numbers per column that recognise it later, (d, 1 + SEGMENTS). Zero if the column is unusable."""
+    content_order: np.ndarray
+    """The usable columns' places, in an order that ignores their units, names and positions."""
+    folds: np.ndarray
+    """Each column's fold, (d,)."""
 
     def representative(self, count: int) -> np.ndarray:
-        """Places of up to `count` usable columns, spread over their kurtosis, whatever their units, names and order."""
-        loadings = self.projection.double().square().sum(1)
-        kurtosis = self.sketches[:, 0].double()
-        order = (kurtosis + loadings / loadings.sum().clamp(min=1e-300)).argsort(stable=True)
-        usable = order[kurtosis[order] > 0].cpu().numpy()
-        count = min(count, len(usable))
-        return usable[((np.arange(count) + 0.5) * len(usable) / max(count, 1)).astype(int)]
+        """Places of up to `count` usable columns, spread over their kurtosis."""
+        usable = len(self.content_order)
+        count = min(count, usable)
+        return self.content_order[((np.arange(count) + 0.5) * usable / max(count, 1)).astype(int)]
 
 
 def estimate_factors(
@@ -42,35 +50,68 @@ def estimate_factors(
     n_factors: int | Literal["auto"] = "auto",
     source: Panel | None = None,
     projection: Tensor | None = None,
+    leave_rest: bool = True,
 ) -> Factors:
     """Factors for the rows of `panel`, by the given `projection`, or by the principal components of `source`.
 
-    Without either, the components are the panel's own.
+    Without either, the components are the panel's own. `leave_rest` says that a background will take what is left.
     """
     n, d = panel.columns.shape
     if projection is not None or n_factors == 0:
-        weights = panel.zeros(d, 0) if projection is None else projection
-        return _whitened(*_project(panel, weights), panel.zeros(0), weights.shape[1])
-    origin, limit = source or panel, factor_limit(n, d)
-    scores, scree, used = leading_components(
-        origin, max(limit, 0 if n_factors == "auto" else n_factors) + 2 * EDGE_WINDOW
-    )
+        values, weights, sketches = _project(panel, panel.zeros(d, 0) if projection is None else projection)
+        order = _content_order(sketches, weights)
+        folds = spread_and_folds(np.zeros((d, 0)), order)[1]
+        return Factors(*_whitened(values, weights), panel.zeros(0), weights.shape[1], sketches, order, folds)
+
+    limit = factor_limit(n, d)
+    most = max(limit, 0 if n_factors == "auto" else n_factors)
+    scores, scree, used = leading_components(source or panel, most + 2 * EDGE_WINDOW)
     weights = panel.zeros(d, len(scree))
     if source is None:
         values, weights, sketches = _project(panel, weights, scores)
     else:
-        for block in source.blocks():
-            weights[block.positions] = block.values @ scores
+        for positions, block in source.blocks():
+            weights[positions] = block.values @ scores
         values, weights, sketches = _project(panel, source.share.total(weights))
+    order = _content_order(sketches, weights)
+    spread, folds = spread_and_folds(weights.cpu().numpy() / len(scores) ** 0.5, order)
 
+    evident = count_factors(scree.cpu().numpy(), scores.cpu().numpy(), used)
     if n_factors == "auto":
-        kept = torch.from_numpy(diversified(weights.cpu().numpy(), scree.cpu().numpy(), used)).to(scree.device)
-        values, weights, scores, scree = values[:, kept], weights[:, kept], scores[:, kept], scree[kept]
+        is_endless = leave_rest and evident >= limit > FEW_FACTORS
+        evident = min(int(spread[:evident].sum()), FEW_FACTORS if is_endless else evident)
+        n_factors = evident if is_endless else min(evident + SPARE_FACTORS, factor_limit(n, used))
+        kept = torch.from_numpy(spread).to(scree.device)
+        values, weights, scree = values[:, kept], weights[:, kept], scree[kept]
     else:
         require(n_factors <= len(scree), f"n_factors={n_factors} is more than the {len(scree)} that the data hold.")
-    evident, safe = count_factors(scree.cpu().numpy(), scores.cpu().numpy(), used)
-    count = safe if n_factors == "auto" else n_factors
-    return _whitened(values[:, :count], weights[:, :count], sketches, scree, evident)
+    values, weights = _whitened(values[:, :n_factors], weights[:, :n_factors])
+    return Factors(values, weights, scree, min(evident, values.shape[1]), sketches, order, folds)
+
+
+def skewed_right(rows: Tensor) -> Tensor:
+    """The sign (B, 1) that gives each centred row a positive third moment, so that no arbitrary sign matters."""
+    return torch.where(rows.pow(3).mean(-1, keepdim=True) < -1e-9, -1.0, 1.0).to(rows)
+
+
+def segment_of_rows(n: int) -> Tensor:
+    return torch.arange(n) * SEGMENTS // n
+
+
+def sketch(values: Tensor) -> Tensor:
+    """For standardised `values` (B, n): the kurtosis, which ignores row order, then a checksum per run of rows."""
+    n = values.shape[1]
+    weights = values.new_zeros(n, SEGMENTS)
+    weights[torch.arange(n), segment_of_rows(n)] = torch.arange(n, dtype=torch.float64).square().sin().to(values)
+    kurtosis = torch.linalg.vector_norm(values.square(), dim=1, keepdim=True).square() / n
+    return torch.cat([kurtosis, values @ weights], dim=1)
+
+
+def _content_order(sketches: Tensor, weights: Tensor) -> np.ndarray:
+    """By kurtosis, and among equals by loading."""
+    loadings, kurtosis = weights.square().sum(1), sketches[:, 0].double()
+    order = (kurtosis + loadings / loadings.sum().clamp(min=1e-300)).argsort(stable=True)
+    return order[kurtosis[order] > 0].cpu().numpy()
 
 
 def _project(panel: Panel, weights: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
@@ -80,24 +121,23 @@ def _project(panel: Panel, weights: Tensor, scores: Tensor | None = None) -> tup
     """
     (n, d), r = panel.columns.shape, weights.shape[1]
     factors, lacking, sketches = panel.zeros(n, r), panel.zeros(n, r), panel.zeros(d, 1 + SEGMENTS).float()
-    for positions, values, observed in panel.blocks():
+    for positions, (values, observed, *_) in panel.blocks():
         if scores is not None:
             weights[positions] = values @ scores
         factors.addmm_(values.T, weights[positions])
         if observed is not None:
             lacking.addmm_((~observed).T.double(), weights[positions].square())
-        sketches[positions] = sketch(values)
+        sketches[positions] = sketch(values).float()
     factors, lacking, sketches = map(panel.share.total, (factors, lacking, sketches))
     weights = weights if scores is None else panel.share.total(weights)
     return factors / (1 - lacking / weights.square().sum(0).clamp(min=1e-300)).clamp(min=0.2), weights, sketches
 
 
-def _whitened(values: Tensor, weights: Tensor, sketches: Tensor, scree: Tensor, evident: int) -> Factors:
-    """The Factors that span `values` (n, r): their standardised principal components, skewed to the right."""
+def _whitened(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The standardised principal components of `values` (n, r), skewed to the right, and the W that gives them."""
     values = values - values.mean(0)
     _, sizes, directions = torch.linalg.svd(values, full_matrices=False)
     kept = sizes > 1e-12 * sizes[:1]
     rotation = directions[kept].T / sizes[kept] * np.sqrt(len(values))
     rotation = rotation * skewed_right((values @ rotation).T).T
-    projection = (weights @ rotation * len(weights)).float()
-    return Factors(values @ rotation, projection, scree, min(evident, rotation.shape[1]), sketches)
+    return values @ rotation, (weights @ rotation * len(weights)).float()

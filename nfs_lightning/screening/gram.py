@@ -6,15 +6,11 @@ import torch
 from torch import Tensor
 
 RIDGE = 1e-5
-CACHED_VALUES = 2**17
-"""How many float32 values, and as many again, fit in the cache of one CPU core."""
 
 
 class Gram(NamedTuple):
     """The Gram matrices ψψᵀ of features (B, k, n) of order one, ready for solving."""
 
-    products: Tensor
-    """ψψᵀ (B, k, k)."""
     whitening: Tensor
     """L⁻¹ (B, k, k) for LLᵀ = ψψᵀ, with a zero row for each feature that is not kept."""
     kept: Tensor
@@ -26,28 +22,18 @@ class Gram(NamedTuple):
 
     @classmethod
     def from_products(cls, products: Tensor, n: int) -> "Gram":
-        factor, ridge = ridged_cholesky(products, n)
+        """From ψψᵀ (B, k, k), summed over n rows. A ridge above its rounding error keeps it positive."""
+        ridge = RIDGE * (products.diagonal(dim1=1, dim2=2) + 1e-3 * n)
+        factor = torch.linalg.cholesky_ex(products + torch.diag_embed(ridge)).L
         identity = torch.eye(factor.shape[1], device=factor.device, dtype=factor.dtype)
         whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False)
         kept = moments(whitening.square(), ridge) < 0.25  # the ridge's share of the whitened feature
-        return cls(products, torch.where(kept[..., None], whitening, 0), kept.to(products))
+        return cls(torch.where(kept[..., None], whitening, 0), kept.to(products))
 
     def solve(self, right: Tensor) -> Tensor:
         """`right` · (ψψᵀ)⁻¹, for `right` (B, k) or (B, ·, k)."""
         rows = right[:, None] if right.ndim == 2 else right
         return (rows @ self.whitening.mT @ self.whitening).view_as(right)
-
-
-def ridged_cholesky(products: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    """Cholesky factors of ψψᵀ (B, k, k), summed over n rows, plus a ridge above its rounding error; and that ridge."""
-    ridge = RIDGE * (products.diagonal(dim1=1, dim2=2) + 1e-3 * n)
-    return torch.linalg.cholesky_ex(products + torch.diag_embed(ridge)).L, ridge
-
-
-def cached_parts(features: Tensor) -> list[slice]:
-    """Runs of variables small enough that several steps on their features (B, k, n) stay in the CPU's cache."""
-    size = torch.get_num_threads() * max(1, CACHED_VALUES // features[0].numel()) if features.is_cpu else len(features)
-    return [slice(start, start + size) for start in range(0, len(features), size)]
 
 
 def moments(features: Tensor, response: Tensor) -> Tensor:

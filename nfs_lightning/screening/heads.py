@@ -1,24 +1,34 @@
 """Heads: a function of the factors and one variable, for each of many variables."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nfs_lightning.screening import hinges
+from nfs_lightning.runtime import blocks
+from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
 from nfs_lightning.screening.conditioning import Conditioning
+from nfs_lightning.screening.curves import CURVES
+from nfs_lightning.screening.features import Features, Layout
 from nfs_lightning.screening.gram import combine, moments
-from nfs_lightning.screening.networks import BatchedMLP
 from nfs_lightning.screening.smoothing import difference_offsets
-from nfs_lightning.screening.variables import SHRINKAGE, Layout, Variables
 from nfs_lightning.settings.screen import NetworkSettings
 
 ALL = slice(None)
 Rows = Tensor | slice
+SHRINKAGE = 0.25
+"""A solved head's penalty, relative to the sum of squares of its trend feature."""
 VARIABLE_GAIN = 4.0
 """A variable enters its network this much larger than a factor, whose own effect the trunk has already taken."""
 OUTPUT_LIMIT = 10.0
 """The M at which (6) truncates a deep network."""
+BATCH_ROWS, CHECKED_ROWS = 128, 1024
+LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.15
 OFFSETS = difference_offsets(4)
 
 
@@ -29,84 +39,182 @@ class Fit(NamedTuple):
     slopes: Tensor
 
 
-class SolvedHead(nn.Module):
-    """An output layer per variable, on the shared features ψ. Both losses, with the penalty, are quadratic in it.
+class Objective(NamedTuple):
+    """One loss, in both of the forms that a head may need."""
+
+    losses: Callable[[Rows], Tensor]
+    """Each variable's mean loss (B,) on some rows."""
+    moments: Callable[[], Tensor]
+    """The right-hand side (B, k) of its normal equations."""
+    steps: int
+
+
+class Head(nn.Module, ABC):
+    """The heads of `count` variables. `members` picks those of `features`, when the module holds more than theirs."""
+
+    omnibus_share: ClassVar[float] = 0.0
+    """The weight of its sup statistic in the omnibus, if it can see shapes that the features cannot."""
+    history: tuple[tuple[int, float], ...] = ()
+    """The step and the mean held-out loss, if it was trained."""
+
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings, self.bandwidth = settings, float(settings.bandwidth)
+
+    @staticmethod
+    def block_size(n: int, device: torch.device) -> int:
+        return blocks.block_size(n, device)
+
+    @staticmethod
+    @abstractmethod
+    def null_draws(n: int) -> int:
+        """The default size of a null pool: fewer where each draw is dear."""
+
+    @abstractmethod
+    def fit(self, features: Features, objective: Objective) -> None: ...
+
+    @abstractmethod
+    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        """(B, rows), with each row scaled as the response's is."""
+
+    @abstractmethod
+    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        """The smoothed derivative (10), (B, rows)."""
+
+    def projected(self, features: Features, members: Tensor | None) -> Tensor:
+        """The values on all rows, projected off P."""
+        return self.values(features, members)
+
+    def penalty(self, features: Features, members: Tensor | None) -> Tensor | float:
+        return 0.0
+
+    def slope_noise(self, features: Features) -> Tensor:
+        """How much noise a fitted head's squared derivative carries (B,), relative to a complete normal variable's."""
+        return (features.scores.shape[1] / features.variables.count).sqrt()
+
+
+class SolvedHead(Head):
+    """An output layer per variable, on the features ψ. Both losses, with the penalty, are quadratic in it.
 
     The penalty shrinks every weight but the trend's. Without it, a direction that the data hardly span would swamp the
-    derivative. `members` picks the heads that belong to `variables`, when the module holds more than theirs.
+    derivative. The plain line u is left to the omnibus, since v stands for it.
     """
 
-    def __init__(self, count: int, conditioning: Conditioning) -> None:
-        super().__init__()
-        self.weights = nn.Parameter(torch.zeros(count, Layout.of(conditioning).size))
+    _inverses: ClassVar[WeakKeyDictionary[Features, Tensor]] = WeakKeyDictionary()
 
-    def values(self, variables: Variables, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        return combine(variables.features[..., rows], self._weights(members))
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
+        super().__init__(count, conditioning, settings)
+        self.layout = Layout.of(conditioning.design.modifiers)
+        self.weights = nn.Parameter(torch.zeros(count, self.layout.size))
 
-    def slopes(self, variables: Variables, members: Tensor | None, bandwidth: float, rows: Rows = ALL) -> Tensor:
-        weights, layout = self._weights(members), Layout.of(variables.conditioning)
-        curves, modifiers = variables.curve_slopes(bandwidth)[..., rows], variables.conditioning.modifiers[:, rows]
-        total = combine(curves, weights[:, layout.curves])
-        total = total.addcmul(curves[:, 0], weights[:, layout.modified_trend] @ modifiers)
-        return total.addcmul(curves[:, 1], weights[:, layout.modified_bend] @ modifiers[: layout.n_bent])
+    @staticmethod
+    def null_draws(n: int) -> int:
+        return int(np.clip(2**24 // n, 2048, 8192))
 
-    def penalty(self, variables: Variables, members: Tensor | None) -> Tensor:
-        return (variables.ridge * self._weights(members).square()).sum(1) / variables.count.clamp(min=1)
+    def fit(self, features: Features, objective: Objective) -> None:
+        self.weights.data = moments(self._inverse(features), objective.moments())
 
-    def solve(self, variables: Variables, right: Tensor) -> None:
-        """Set the weights that solve the normal equations with the right-hand side `right` (B, k)."""
-        self.weights.data = moments(variables.ridged_inverse, right)
+    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        return combine(features.values[..., rows], self._weights(members))
 
-    def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
-        """How much noise a fitted head's squared derivative carries (B,), relative to a complete normal variable's."""
-        layout, modifiers = Layout.of(variables.conditioning), variables.conditioning.modifiers
-        curve, modifier = layout.curve_and_modifier(modifiers.device)
-        modifiers = torch.cat([modifiers.new_ones(1, modifiers.shape[1]), modifiers])
-        modifier_products = (modifiers @ modifiers.T / modifiers.shape[1])[modifier][:, modifier]
-        slopes = variables.curve_slopes(bandwidth) * variables.interior(bandwidth)[:, None]
-        slope_products = (slopes @ slopes.mT)[:, curve][:, :, curve] * modifier_products
-        covariance = variables.ridged_inverse @ variables.gram.products @ variables.ridged_inverse
-        sums = variables.slope_sums(bandwidth)
-        noise = (slope_products * covariance).sum((1, 2)) / (moments(covariance, sums) * sums).sum(1).sqrt()
-        usual = hinges.mean_square_slopes(bandwidth).to(noise)[curve] @ modifier_products.diagonal()
-        n, m = variables.conditioning.basis.shape
-        return noise / usual * (1 + SHRINKAGE) ** 2 * (n - m) ** 0.5
+    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        weights, layout, curves = self._weights(members), self.layout, features.curve_slopes(self.bandwidth)[..., rows]
+        total = combine(curves, torch.cat([weights[:, layout.own], weights[:, layout.measured]], 1))
+        return total.addcmul(curves[:, 0], weights[:, layout.modified] @ features.modifiers.values[:, rows])
+
+    def penalty(self, features: Features, members: Tensor | None) -> Tensor:
+        return (self._ridge(features) * self._weights(members).square()).sum(1) / features.variables.count.clamp(min=1)
+
+    def slope_noise(self, features: Features) -> Tensor:
+        """The mean of Σ g′² under the null, over the deviation of Σ g′. For normal variables it falls as k/√n."""
+        layout, modifiers, inverse = self.layout, features.modifiers.values, self._inverse(features)
+        covariance, slopes = inverse @ features.covariance @ inverse, features.curve_slopes(self.bandwidth)
+        places = torch.arange(layout.size, device=inverse.device)
+        curves, squares = torch.cat([places[layout.own], places[layout.measured]]), slopes @ slopes.mT
+        of_curves = (squares * covariance[:, curves[:, None], curves]).sum((1, 2))
+        of_modifiers = (covariance[:, layout.modified, layout.modified] * (modifiers @ modifiers.T)).sum((1, 2))
+        noise = of_curves + of_modifiers * squares[:, 0, 0] / modifiers.shape[1]
+        sums = slope_sums(features, self.bandwidth)
+        noise /= torch.linalg.vecdot(moments(covariance, sums), sums).sqrt()
+        return noise * features.projector.freedom**0.5 / (2 * CURVES + len(modifiers))
 
     def _weights(self, members: Tensor | None) -> Tensor:
         return self.weights if members is None else self.weights[members]
 
+    def _ridge(self, features: Features) -> Tensor:
+        """The penalty on each squared weight, (B, k)."""
+        trend, shares = self.layout.own.start, features.products.new_full((self.layout.size,), SHRINKAGE)
+        shares[0], shares[self.layout.common], shares[trend] = 1e4, 1e-3, 0
+        return features.products[:, trend, trend, None] * shares + 1e-4
 
-class DeepHead(nn.Module):
-    """A truncated ReLU network (5)–(6) per variable, on the factors and that variable."""
+    def _inverse(self, features: Features) -> Tensor:
+        """(ψψᵀ + penalty)⁻¹ (B, k, k), which both networks and every null response share."""
+        if features not in self._inverses:
+            penalised = features.products + torch.diag_embed(self._ridge(features))
+            self._inverses[features] = torch.linalg.inv_ex(penalised).inverse
+        return self._inverses[features]
+
+
+class DeepHead(Head):
+    """A truncated ReLU network (5)–(6) per variable, on the factors and the normal scores of u and of x."""
+
+    omnibus_share = 0.25
 
     def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
-        super().__init__()
-        inputs = len(conditioning.inputs) + 1
+        super().__init__(count, conditioning, settings)
+        self.gains, self.calls = (1.0, 0.0) if conditioning.raw else (VARIABLE_GAIN, VARIABLE_GAIN / 2), 0
+        inputs = len(conditioning.inputs) + len(self.gains)
         self.networks = BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
-        self.gain, self.calls = 1.0 if conditioning.raw else VARIABLE_GAIN, 0
 
-    def forward(self, inputs: Tensor, x: Tensor, members: Tensor | None = None) -> Tensor:
-        """The networks (B, rows) at the shared `inputs` (c, rows) and each one's own `x` (B, rows)."""
-        stacked = torch.cat([inputs.expand(len(x), -1, -1), self.gain * x[:, None]], dim=1)
-        return self.networks(stacked, members).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
+    @staticmethod
+    def block_size(n: int, device: torch.device) -> int:
+        """Training reads a few rows at a time, so on a CPU the blocks shrink more slowly as the rows grow."""
+        if device.type == "cuda":
+            return blocks.block_size(n, device)
+        return int(np.clip(28 * blocks.CELLS_PER_CORE // n, 4, 256 * torch.get_num_threads()))
 
-    def values(self, variables: Variables, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        return self(variables.conditioning.inputs[:, rows], variables.scores[:, rows], members)
+    @staticmethod
+    def null_draws(n: int) -> int:
+        return 2048
 
-    def slopes(self, variables: Variables, members: Tensor | None, bandwidth: float, rows: Rows = ALL) -> Tensor:
-        """(10) as a mean of central differences. On a minibatch, each row takes one offset, in turn."""
-        inputs, x = variables.conditioning.inputs[:, rows], variables.scores[:, rows]
-        offsets = bandwidth * OFFSETS.to(x)
+    def fit(self, features: Features, objective: Objective) -> None:
+        rows, stopping = features.conditioning.order, self.settings.early_stopping
+        checked = rows[: min(CHECKED_ROWS, len(rows) // 5)]
+        decay, check = WEIGHT_DECAY / len(rows) ** 0.5 if stopping else 0, partial(objective.losses, checked)
+        plan = TrainingPlan(self.networks, lambda rows: objective.losses(rows).sum(), check, LEARNING_RATE, decay)
+        plan.fit(rows[len(checked) :] if stopping else rows, BATCH_ROWS, objective.steps, keep_best=stopping)
+        self.history = tuple(plan.history)
+
+    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        return features.projector.scaled(self._shifted(features, members, rows, 0.0), rows)
+
+    def projected(self, features: Features, members: Tensor | None) -> Tensor:
+        return features.projector(self._shifted(features, members, ALL, 0.0))
+
+    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+        """A mean of central differences. On a minibatch, each row takes one offset, in turn."""
+        offsets, at = self.bandwidth * OFFSETS.to(features.scores), partial(self._shifted, features, members, rows)
         if isinstance(rows, Tensor):
             self.calls += torch.is_grad_enabled()
-            offsets = offsets[(torch.arange(len(rows), device=x.device) + self.calls) % len(offsets)][None]
-        differences = [(self(inputs, x + a, members) - self(inputs, x - a, members)) / (2 * a) for a in offsets]
-        return torch.stack(differences).mean(0)
+            offsets = offsets[(torch.arange(len(rows), device=rows.device) + self.calls) % len(offsets)][None]
+        return torch.stack([(at(offset) - at(-offset)) / (2 * offset) for offset in offsets]).mean(0)
 
-    def penalty(self, variables: Variables, members: Tensor | None) -> float:
-        """None: weight decay and early stopping do that work."""
-        return 0.0
+    def _shifted(self, features: Features, members: Tensor | None, rows: Rows, shift: Tensor | float) -> Tensor:
+        """The networks (B, rows), with the variable moved by `shift`."""
+        own = self.gains[0] * (features.scores[:, rows] + shift)
+        measured = self.gains[1] * (features.variables.value_scores[:, rows] + features.value_slope * shift)
+        shared = features.conditioning.inputs[:, rows].expand(len(own), -1, -1)
+        inputs = torch.cat([shared, own[:, None], measured[:, None]], dim=1)
+        return self.networks(inputs, members).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
 
-    def slope_noise(self, variables: Variables, bandwidth: float) -> Tensor:
-        """As for a solved head, from the number of observed rows alone."""
-        return (variables.scores.shape[1] / variables.count).sqrt()
+
+HEADS: dict[str, type[Head]] = {"solved": SolvedHead, "deep": DeepHead}
+
+
+def slope_sums(features: Features, bandwidth: float) -> Tensor:
+    """Each feature's smoothed derivative, summed over the interior set: (B, k)."""
+    slopes, layout = features.curve_slopes(bandwidth), features.layout
+    sums = slopes.new_zeros(len(features), layout.size)
+    sums[:, layout.own], sums[:, layout.measured] = slopes.sum(2).split(CURVES, 1)
+    sums[:, layout.modified] = slopes[:, 0] @ features.modifiers.values.T
+    return sums

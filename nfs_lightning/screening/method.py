@@ -1,21 +1,42 @@
-"""The screen: factors, then the trunk and the null pool, then every variable."""
+"""The screen, step by step."""
 
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Hashable, Iterator
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.phrases import counted
+from nfs_lightning.inference.autoregression import are_random_walks, are_serial
+from nfs_lightning.runtime.blocks import Share, standardise
+from nfs_lightning.runtime.checkpoint import State, plain
+from nfs_lightning.runtime.journal import Journal, fingerprint
+from nfs_lightning.screening import saving
+from nfs_lightning.screening.background import Kinship
+from nfs_lightning.screening.calibration import sample_size
+from nfs_lightning.screening.components import Panel
+from nfs_lightning.screening.conditioning import Kin
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.journal import open_journal
-from nfs_lightning.screening.model import ScreenModel
+from nfs_lightning.screening.design import Design
+from nfs_lightning.screening.factor_count import factor_limit
+from nfs_lightning.screening.families import families_of
+from nfs_lightning.screening.given import Given, choose_given
+from nfs_lightning.screening.higher_order import check_partners
+from nfs_lightning.screening.model import Origin, ScreenModel
+from nfs_lightning.screening.reference import Reference, facts_of
 from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.screening.testing import Job, run_tests
+from nfs_lightning.screening.sweep import Job, test_columns
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 
-FEW_VARIABLES, MOST_OTHERS, ROWS_PER_OTHER = 30, 200, 3
+SAMPLED_CELLS, FEWEST_SAMPLED = 2**22, 2048
 
 
 def run_screen(
@@ -28,65 +49,123 @@ def run_screen(
     resume_dir: Path | None = None,
 ) -> dict[Hashable, ScreenResult]:
     """Screen the candidates for each response. With `resume_dir`, keep finished work there and continue from it."""
-    job.locate_sets(dataset.candidates)  # a misspelt name should not wait for the results
-    require(not (job.pairs and settings.quantile), "Pairs are tests of the mean: drop quantile.")
+    job.check(dataset.candidates, settings)
+    for target in dataset.responses:
+        dataset.usable_rows(target)
     wants_factors = projection is not None or unlabelled is not None or settings.reserved_rows > 0
-    given_others = _given_others(dataset, settings, wants_factors)
+    given = choose_given(dataset.candidates.shape, settings, wants_factors)
     data = DiversifiedFactorDataModule(
         dataset,
-        n_factors=0 if given_others else settings.n_factors,
+        n_factors=given.n_factors(settings),
         reserved_rows=settings.reserved_rows,
         unlabelled=unlabelled,
         projection=projection,
         seed=settings.seed,
+        background=settings.background != "never",
         share=job.team,
     )
-    for target in dataset.responses:
-        dataset.usable_rows(target)
-    job = replace(job, journal=open_journal(resume_dir, data, settings, job.team))
-    results = {}
+    job, results = replace(job, journal=_journal(resume_dir, data, settings, job)), {}
     for number, target in enumerate(dataset.responses):
         stage = f"target-{number}-"
-        model, run_id = _model(data, target, settings, given_others, job, stage)
-        results[target] = run_tests(model, dataset.candidates.take_rows(model.rows), job, run_id, stage)
+        model = _shared_model(data, target, given, settings, job, f"{stage}model")
+        results[target] = test_columns(model, dataset.candidates.take_rows(model.origin.rows), job, stage)
     return results
 
 
-def _given_others(dataset: Dataset, settings: ScreenSettings, wants_factors: bool) -> bool:
-    """Whether to test each variable given all the others, because they are too few to estimate factors from."""
-    n, d = dataset.candidates.shape
-    if settings.given == "others":
-        require(not wants_factors and settings.n_factors in ("auto", 0), "given='others' uses no factors.")
-        require(
-            d <= min(MOST_OTHERS, n / 2),
-            f"given='others' takes at most {MOST_OTHERS} columns and half as many as rows, not {d} on {n} rows.",
+def fit_model(data: DiversifiedFactorDataModule, given: Given, settings: ScreenSettings) -> ScreenModel:
+    """Everything that all the variables' tests share, for the module's target."""
+    # 1. The factors and the covariates. They never see the response.
+    design = given.design(data.design, data.candidates)
+    check_partners(design, settings)
+    if settings.stepwise:
+        design = replace(design, sharpened=data.sharpened_factors())
+
+    # 2. Whether the rows are a time series, from a sample of the columns.
+    places = data.factors.representative(sample_size(len(data.rows)))
+    sample = torch.tensor(data.candidates.read(places).T, device=design.response.device)
+    design = replace(design, serial=_is_time_series(data.design, sample, settings))
+
+    # 3. For the mean, or each quantile: the trunk, the model of the noise, and the calibration.
+    families, background = families_of(design.response, settings), _background(data, settings)
+    references = [Reference.fit(design, family, given, settings, sample, background) for family in families]
+
+    facts = facts_of(references)
+    notes = tuple(_notes(data, settings, int((families[0].clipped != design.response).sum())))
+    return ScreenModel(settings, data.target, _origin(data), design, given, references, facts, notes, uuid4().hex[:8])
+
+
+def _is_time_series(design: Design, sample: Tensor, settings: ScreenSettings) -> bool:
+    if design.clusters is not None or settings.serial != "auto":
+        return design.clusters is None and settings.serial == "always"
+    values, response = standardise(sample).values, standardise(design.response[None]).values[0]
+    own_parts = design.linear_projector(values)
+    require(
+        not are_random_walks(values, own_parts, response),
+        "The response and most variables wander like random walks, which gives spurious findings: screen their "
+        "differences or growth rates, or set serial to always to go on regardless.",
+    )
+    return are_serial(own_parts, response)
+
+
+def _background(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
+    """With no factors the user asks for plain associations, so a background is looked for only if it is forced."""
+    always = settings.background == "always"
+    independent = data.dataset.clusters is None and settings.serial != "always"
+    require(independent or not always, "A background cannot be combined with clusters or a serial correction.")
+    if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
+        return None
+    places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
+    kinship = cache(lambda: Kinship.of(Panel(data.candidates, Share(data.share.device)), data.factors.folds))
+    return Kin(None if always else data.candidates.take_columns(np.sort(places)), kinship)
+
+
+def _origin(data: DiversifiedFactorDataModule) -> Origin:
+    dataset, factors = data.dataset, data.factors
+    known = pd.concat([dataset.responses, dataset.covariates], axis=1)
+    arrays = factors.projection.cpu(), factors.sketches.cpu(), factors.scree.cpu()
+    ids, names = plain(dataset.candidates.ids), dataset.candidates.names
+    return Origin(
+        ids, dataset.candidates.stored_rows, data.rows, known.loc[:, ~known.columns.duplicated()], names, *arrays
+    )
+
+
+def _notes(data: DiversifiedFactorDataModule, settings: ScreenSettings, wild: int) -> Iterator[str]:
+    yield from (*data.dataset.notes, *data.notes)
+    if wild:
+        yield (
+            f"Clipped {counted(wild, 'wild value')} of the response, except in the effect of a variable that explains "
+            "them; clip_outliers turns that off."
         )
-    few = d <= min(FEW_VARIABLES, n / ROWS_PER_OTHER) and settings.n_factors == "auto" and not wants_factors
-    return settings.given == "others" or (settings.given == "auto" and few)
+    if len(data.reserved):
+        yield f"{len(data.reserved)} rows were reserved for the projection and not tested."
+    if settings.n_factors == "auto" and data.factors.evident >= factor_limit(*data.dataset.candidates.shape):
+        yield "The factor count is at its automatic limit. If the scree shows more, set n_factors."
 
 
-def _model(
-    data: DiversifiedFactorDataModule,
-    target: Hashable,
-    settings: ScreenSettings,
-    given_others: bool,
-    job: Job,
-    stage: str,
-) -> tuple[ScreenModel, str]:
-    """The model for `target` and the run's id, in every process: from the journal, or fitted by the leader."""
-    team, name = job.team, f"{stage}model"
+def _journal(folder: Path | None, data: DiversifiedFactorDataModule, settings: ScreenSettings, job: Job) -> Journal:
+    """The journal in `folder`, new or from an earlier run of the very same job."""
+    journal, dataset = Journal(folder), data.dataset
+    if folder is not None:
+        projection = None if data.projection is None else data.projection.cpu().numpy()
+        parts = dataset.candidates, data.source, dataset.responses, dataset.covariates, dataset.clusters, projection
+        described = asdict(settings) | {"block_size": None, "the data": fingerprint(parts, job.team)}
+        job.team.by_leader(lambda: journal.claim(described))
+    return journal
+
+
+def _shared_model(
+    data: DiversifiedFactorDataModule, target: Hashable, given: Given, settings: ScreenSettings, job: Job, name: str
+) -> ScreenModel:
+    """The model for `target`, in every process: from the journal, or fitted by the leader."""
+    team = job.team
     saved = team.by_leader(lambda: job.journal.recall(name))
     if not saved:
-        data, run_id = data.for_target(target), uuid4().hex[:8]
+        data = data.for_target(target)
         if team.size == 1 and job.journal.folder is None:
-            return ScreenModel.fit(data, settings, given_others), run_id
+            return fit_model(data, given, settings)
 
-        def fit() -> list[dict[str, Any]]:
-            return [
-                job.journal.store(
-                    name, {"model": ScreenModel.fit(data, settings, given_others).state(), "run_id": run_id}
-                )
-            ]
+        def fit() -> list[State]:
+            return [job.journal.store(name, saving.model_state(fit_model(data, given, settings)))]
 
         saved = team.by_leader(fit)
-    return ScreenModel.from_state(saved[0]["model"], team.device), saved[0]["run_id"]
+    return saving.restore_model(saved[0], team.device)

@@ -1,102 +1,174 @@
-"""How the residual's rows depend on each other: the variance of a score, and null responses with the same law."""
+"""Noise models: how a score varies under the null, and so how rare an observed one is."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy import fft, signal
+from scipy import special
 from torch import Tensor
+from torch.linalg import vecdot
 
-from nfs_lightning.screening.autoregression import projected_series
-from nfs_lightning.screening.gram import cached_parts
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.inference.dependence import Dependence
+from nfs_lightning.inference.tails import Law, score_log_sf
+from nfs_lightning.runtime.blocks import block_size, read_block, split
+from nfs_lightning.screening.background import Background, Kinship, NoBackground
+from nfs_lightning.screening.projector import Projector
+
+CLEAR = 0.5
+"""In standard errors: where a variable's own excess of variance starts to count."""
+HARMLESS = 0.03
+"""This much inflation adds under a tenth to the level 0.05."""
+CAPPED_SQUARE = 4.0
+"""An excess of variance is looked for in squares up to this size, so that a few outliers are no evidence of it."""
 
 
+class Scores(NamedTuple):
+    """D score tests that may be significant, each reduced to the one direction in which its response points."""
+
+    statistics: Tensor
+    freedom: Tensor
+    directions: Tensor
+    """Unit vectors a (D, n)."""
+    responses: Tensor
+    """(D, n), or (n,) for all."""
+    plain: Tensor
+    """Each direction times its response, (D,)."""
+    concentration: Tensor
+    """Σa⁴ (D,)."""
+
+
+@dataclass(frozen=True)
 class Noise:
-    """Independent rows, whose variance may differ. `basis` (n, m) is P, and `units` (n,) numbers the rows.
+    """Independent rows, whose variances the projector has evened out; and the interface of every noise model."""
 
-    A response R is L e for independent innovations e. Here L is the identity.
-    """
+    projector: Projector
+    residual: Tensor
+    """What the conditioning set leaves of the response, with unit variance: float32 (n,)."""
+    rows: Dependence
+    kinship: Kinship | None = None
+    """With one, independent rows also have a background."""
 
-    has_plain_variance = True
-    """Whether σ²ψψᵀ is a fair second estimate of a score's variance."""
+    kind: ClassVar[str] = "modelled"
+    models_variance: ClassVar[bool] = True
+    """Whether the rows' variances come from a model, and not from each variable's sandwich."""
 
-    def __init__(self, basis: Tensor, units: Tensor) -> None:
-        self.basis, self.units = basis.float(), units
-        self.inflation = (1 - self.basis.square().sum(1)).clamp(min=0.02).rsqrt()
+    @classmethod
+    def independent(cls, projector: Projector, residual: Tensor) -> Self:
+        return cls(projector, residual, Dependence(residual, projector.basis, projector.kept))
 
-    def innovations(self, response: Tensor) -> Tensor:
-        """e (…, n), made up for the variance that the projection off P took from each row."""
-        return response * self.inflation
+    @cached_property
+    def background(self) -> NoBackground:
+        data = self.projector, self.residual
+        return NoBackground(*data) if self.kinship is None else Background(*data, self.kinship)
 
-    def colour(self, innovations: Tensor) -> Tensor:
-        """L e."""
-        return innovations
+    def refitted(self, projector: Projector, residual: Tensor) -> Self:
+        """The same kind of model, for what another conditioning set leaves."""
+        rows = self.rows.refitted(residual, projector.basis, projector.kept)
+        return replace(self, projector=projector, residual=residual, rows=rows)
 
-    def carriers(self, features: Tensor) -> Tensor:
-        """Lᵀψ (…, n): the weights with which the scores ψR take up the innovations."""
-        return features
+    def covariance(self, features: Tensor, modelled: Tensor, response: Tensor) -> Tensor:
+        """The covariance (B, k, k) of the scores of `features` (B, k, n), which is `modelled` for independent rows."""
+        return modelled
 
-    def terms(self, carriers: Tensor, innovations: Tensor) -> Tensor:
-        """Independent terms (B, k, units) of the scores, for carriers (B, k, n) and innovations (B, n)."""
-        return carriers * innovations[:, None]
+    def normal_log_p_values(self, statistics: Tensor, freedom: Tensor, excess: float) -> Tensor:
+        """As if the noise were normal. `excess` is the averaged sandwich over the modelled variance."""
+        return score_log_sf(statistics, freedom, self.projector.freedom, excess)
 
-    def covariance(self, carriers: Tensor, response: Tensor) -> Tensor:
-        """The sandwich estimate V (B, k, k) of the scores' covariance, for a response (n,) or (B, n)."""
-        innovations = self.innovations(response).expand(len(carriers), -1)
-        terms = (self.terms(carriers[part], innovations[part]) for part in cached_parts(carriers))
-        return torch.cat([part @ part.mT for part in terms])
+    def log_p_values(self, scores: Scores, law: Law, excess: float) -> Tensor:
+        """Each test's own tail (D,) under the noise's `law`, unless its rows are clearly noisier than the model says.
 
-    def variance(self, feature: Tensor, response: Tensor) -> Tensor:
-        """The variance (B,) of the score of one feature (B, n)."""
-        terms = self.terms(self.carriers(feature[:, None]), self.innovations(response).expand_as(feature))
-        return terms.square().sum((1, 2))
+        A variable can change the spread by itself only where the variance is free, and so has been modelled.
+        """
+        tail = self._own_tail(scores, law, excess)
+        if self.projector.spreads is None:
+            return tail
+        spread = self._own_spread(scores, excess)
+        guarded = self.normal_log_p_values(scores.statistics / spread, scores.freedom, excess)
+        return torch.where(spread > 1, torch.fmax(tail, guarded), tail)
 
-    def null_responses(self, response: Tensor, draws: Tensor, seed: int) -> Tensor:
-        """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with random signs."""
-        signs = _signs(seed, 1 << int(draws.max() + len(self.units)).bit_length()).to(draws.device)
-        flipped = self.colour(signs[draws[:, None] + self.units] * self.innovations(response))
-        return torch.addmm(flipped, flipped @ self.basis, self.basis.T, alpha=-1)
+    def is_inflated(self, columns: Columns) -> bool:
+        """Whether the bulk of `columns` is more correlated with the residual than the model allows, by two standard
+        errors. The squared scores are capped, since a few strong effects are findings and no fault of the model."""
+        residual, freedom, squares = self.residual, self.rows.freedom, []
+        shortfall = self.projector.freedom / (residual @ residual)
+        for positions in split(np.arange(columns.shape[1]), block_size(len(residual), residual.device)):
+            block = read_block(columns, positions, residual.device)
+            trends = self.projector.on(block.observed)(block.values).float()
+            variances = self.rows.variances(trends[:, None], residual)[:, 0] * shortfall
+            squares.append(((trends @ residual).square() / variances)[variances > 1e-8])
+        capped = torch.cat(squares).clamp(max=CAPPED_SQUARE)
+        null = (freedom * special.betaincinv(1 / 2, (freedom - 1) / 2, np.arange(0.5, 2000) / 2000)).clip(
+            max=CAPPED_SQUARE
+        )
+        return bool((capped - (1 + HARMLESS) * null.mean()).sum() > 2 * null.std() * len(capped) ** 0.5)
+
+    def null_responses(self, response: Tensor, units: Tensor, draws: Tensor, seed: int) -> Tensor:
+        """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with a random sign for
+        each of the independent `units` (n,).
+
+        Draw t reads one stream of signs from place t on, so that no draw depends on its block or process.
+        """
+        count = 1 << int(draws.max() + len(units)).bit_length()
+        signs = torch.randint(2, (count,), generator=torch.Generator().manual_seed(seed + 1)).to(response) * 2 - 1
+        flipped = signs[draws[:, None] + units] * self.rows.innovations(response)
+        return self.projector.like_residual(self.rows.colour(flipped))
+
+    def _own_tail(self, scores: Scores, law: Law, excess: float) -> Tensor:
+        """The mean over the two sides of the tail of each direction's score.
+
+        The residual's sum of squares is given, not drawn, so a normal feature has a normal score under any law. A
+        direction departs from that only by as much as it is more concentrated than such a feature.
+        """
+        normal_share = (self.projector.normal_concentration / scores.concentration).clamp(max=1)[:, None]
+        deviates = scores.statistics.sqrt()
+        exact = law.normal_deviates(scores.directions, torch.minimum(deviates, scores.plain)).clamp(min=1e-3)
+        sides = 1 / exact.pow(-2).lerp(deviates[:, None].pow(-2), normal_share)
+        return score_log_sf(sides, scores.freedom[:, None], self.projector.freedom, excess).logsumexp(1) - np.log(2)
+
+    def _own_spread(self, scores: Scores, excess: float) -> Tensor:
+        """The variance of each direction's rows over the modelled one, where that is clearly above one.
+
+        It is measured round the fitted effect, so that an effect on a few rows does not hide itself. It counts only if
+        it shows round zero too, and in many rows, so that a chance fit to one outlier does not make it.
+        """
+        weights, scale = scores.directions.square(), max(excess, 1)
+        errors = torch.addcmul(scores.responses, scores.plain[:, None], scores.directions, value=-1).square_()
+        errors /= errors.mean(1, keepdim=True) * self._relative_kept
+        spread = vecdot(weights, errors) / (1 - scores.concentration).clamp(min=1e-3) / excess
+        capped = torch.minimum(errors, scores.responses.square() / self._relative_kept).clamp_(max=CAPPED_SQUARE)
+        surplus = capped.sub_(scale * capped.mean(1, keepdim=True)).mul_(weights)
+        surplus = (surplus.sum(1) - surplus.amax(1)).clamp(min=1e-6)
+        trust = (1 - CLEAR**2 * self._capped_variance * scores.concentration / surplus.square()).clamp(min=0)
+        return 1 + trust.sqrt() * (spread - 1).clamp(min=0)
+
+    @cached_property
+    def _relative_kept(self) -> Tensor:
+        return (self.projector.kept / self.projector.kept.mean()).float()
+
+    @cached_property
+    def _capped_variance(self) -> Tensor:
+        return self.rows.innovations(self.residual).square().clamp(max=CAPPED_SQUARE).var()
 
 
-class ClusteredNoise(Noise):
-    """Rows that depend on each other in any way within a unit, and not between units."""
+class DependentNoise(Noise):
+    """Rows that depend on each other, so that each variable's scores need a sandwich of their own."""
 
-    has_plain_variance = False
+    kind, models_variance = "sandwich", False
 
-    def terms(self, carriers: Tensor, innovations: Tensor) -> Tensor:
-        totals = carriers.new_zeros(*carriers.shape[:2], int(self.units.max()) + 1)
-        return totals.index_add_(2, self.units, super().terms(carriers, innovations))
+    def covariance(self, features: Tensor, modelled: Tensor, response: Tensor) -> Tensor:
+        return self.rows.covariance(features, response)
 
+    def normal_log_p_values(self, statistics: Tensor, freedom: Tensor, excess: float) -> Tensor:
+        return score_log_sf(statistics, freedom, self.rows.freedom)
 
-class SerialNoise(Noise):
-    """Rows in time order, with an autoregressive residual: Rₜ = Σₖ coefficientsₖ Rₜ₋ₖ + eₜ."""
-
-    has_plain_variance = False
-
-    def __init__(self, basis: Tensor, units: Tensor, coefficients: tuple[float, ...]) -> None:
-        super().__init__(basis, units)
-        self.coefficients = coefficients
-        simulated = torch.from_numpy(projected_series(np.array(coefficients), basis.cpu().numpy())).to(self.basis)
-        self.inflation /= self.innovations(simulated).square().mean().sqrt()
-        impulse = signal.lfilter([1], [1, *(-c for c in coefficients)], signal.unit_impulse(len(basis)))
-        memory = int((abs(impulse) > 1e-6).nonzero()[0][-1]) + 1
-        self.length = fft.next_fast_len(len(basis) + memory, real=True)
-        self.transfer = torch.fft.rfft(torch.tensor(impulse[:memory]).to(self.basis), self.length)
-
-    def innovations(self, response: Tensor) -> Tensor:
-        innovations = response.clone()
-        for lag, coefficient in enumerate(self.coefficients, 1):
-            innovations[..., lag:].sub_(response[..., :-lag], alpha=coefficient)
-        return innovations * self.inflation
-
-    def colour(self, innovations: Tensor) -> Tensor:
-        return self._filter(innovations, self.transfer)
-
-    def carriers(self, features: Tensor) -> Tensor:
-        return torch.cat([self._filter(features[part], self.transfer.conj()) for part in cached_parts(features)])
-
-    def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
-        return torch.fft.irfft(torch.fft.rfft(series, self.length) * transfer, self.length)[..., : series.shape[-1]]
+    def log_p_values(self, scores: Scores, law: Law, excess: float) -> Tensor:
+        """A sandwich collapses when a rare variable misses the few large residuals. It is kept above half of the
+        variance for independent rows, or of the average sandwich where that is less."""
+        statistics = torch.minimum(scores.statistics, 2 * scores.plain.square() / min(excess, 1))
+        return self.normal_log_p_values(statistics, scores.freedom, excess)
 
 
-def _signs(seed: int, count: int) -> Tensor:
-    """One stream of signs. Draw t reads it from place t on, so no draw depends on its block or process."""
-    return torch.randint(2, (count,), generator=torch.Generator().manual_seed(seed + 1)) * 2.0 - 1
+NOISES = {noise.kind: noise for noise in (Noise, DependentNoise)}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,11 +11,12 @@ import pandas as pd
 import torch
 from scipy import special
 
-from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.data.phrases import counted
 from nfs_lightning.inference.multiplicity import adjust, cauchy_combination
 from nfs_lightning.reporting.results import Result, named, with_content
-from nfs_lightning.runtime.checkpoint import State, frame_state, restore_frame, save_checkpoint
-from nfs_lightning.screening import screen_plots
+from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
+from nfs_lightning.screening import saving, screen_plots, verdict
+from nfs_lightning.screening.explanation import factor_table
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.screen_plots import best_first
 from nfs_lightning.settings.declaration import require
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
 
 FEWEST_SHOWN, MOST_SHOWN = 5, 10
 ERROR_RATES = {"bh": "false discovery rate", "by": "false discovery rate", "holm": "family-wise error rate"}
-KIND = "screen"
-FRAMES = ("table", "curves", "history", "groups", "pairs")
+STORED = ("table", "curves", "history", "groups", "pairs", "remarks")
 
 
 @dataclass(repr=False)
@@ -44,8 +45,6 @@ class ScreenResult(Result):
     pairs: pd.DataFrame | None
     remarks: tuple[str, ...]
     """Notes on this run, beyond those of the model."""
-    run_id: str
-    """Shared by a screen and its retests."""
 
     template = "screen.html"
     plot_manhattan = screen_plots.manhattan
@@ -71,7 +70,7 @@ class ScreenResult(Result):
         for name, sets in ("Groups", self.groups), ("Pairs", self.pairs):
             if sets is not None:
                 lines.append(f"{name} selected: {sets['selected'].sum():,} of {len(sets):,}.")
-        return " ".join(lines)
+        return "\n".join(filter(None, [" ".join(lines), self.explanation, self.verdict]))
 
     @property
     def top(self) -> pd.DataFrame:
@@ -110,6 +109,16 @@ class ScreenResult(Result):
         return self.model.settings
 
     @property
+    def run_id(self) -> str:
+        """Shared by a screen and its retests."""
+        return self.model.run_id
+
+    @cached_property
+    def factors(self) -> pd.DataFrame:
+        """A row per factor: the `p_value` of y depending on it, its `share` of y, its `leading` variables."""
+        return factor_table(self.model)
+
+    @property
     def target(self) -> Hashable:
         return self.model.target
 
@@ -135,55 +144,43 @@ class ScreenResult(Result):
     @property
     def scree(self) -> pd.Series:
         """Each leading principal component's share of the candidates' variance."""
-        shares = self.model.scree.numpy()
+        shares = self.model.origin.scree.numpy()
         return pd.Series(shares, pd.RangeIndex(1, len(shares) + 1, name="component"), name="share")
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        reference, p_values = self.model.references[0], self.table["p_value"].dropna()
+        p_values = self.table["p_value"].dropna()
         return {
-            "rows": len(self.model.rows),
+            "rows": len(self.model.origin.rows),
             "variables": len(self.table),
             "tested": len(p_values),
             "selected": int(self.table["selected"].sum()),
             "factors": self.n_factors,
-            "evident_factors": reference.design.evident,
-            "clusters": 0 if reference.design.clusters is None else reference.design.n_units,
-            "autoregression_order": max(len(each.autoregression) for each in self.model.references),
-            "bandwidth": reference.bandwidth,
-            "null_draws": len(reference.pools.get("p_value", ())),
-            "fit_r2": reference.conditioning.fit_r2,
+            "evident_factors": self.model.design.evident,
+            **dict.fromkeys(("clusters", "autoregression_order", "background_share"), 0),
+            **self.model.facts,
             "inflation": float(special.chdtri(1, p_values.median()) / special.chdtri(1, 0.5)),
             "p_global": self.p_global,
         }
 
     @property
+    def explanation(self) -> str:
+        """What the conditioning set itself explains of the response, and what to try if that hides the variables."""
+        return verdict.explanation(self.model, self.factors, self.diagnostics)
+
+    @property
+    def verdict(self) -> str:
+        """Whether the p-values look calibrated, and what was done to that end."""
+        return verdict.calibration(self.model, self.diagnostics)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed, in sentences."""
-        facts = self.diagnostics
-        notes = [*self.model.notes, f"Each variable was tested on {facts['rows']} rows, given {self._held_fixed()}."]
-        if facts["clusters"]:
-            notes.append(f"Rows may depend on each other within each of {facts['clusters']} clusters.")
-        elif order := facts["autoregression_order"]:
-            notes.append(f"Rows are serially correlated: corrected with an autoregression of order {order}.")
-        else:
-            notes.append("Rows were taken as independent: no serial correction.")
-        if self.settings.calibration == "asymptotic":
-            notes.append("P-values come from the normal limit and are likely to be far too small.")
+        notes = [*self.model.notes, *verdict.assumptions(self.model, self.diagnostics)]
         untested = self.table["status"][self.table["status"] != "ok"].value_counts()
         if len(untested):
             notes.append("Not tested: " + "; ".join(f"{count} {status}" for status, count in untested.items()) + ".")
         return (*notes, *self.remarks)
-
-    def _held_fixed(self) -> str:
-        design = self.model.design
-        covariates = design.names[design.n_factors : design.owners.count(None)]
-        parts = [counted(design.n_factors, "factor")] if design.n_factors else []
-        if covariates:
-            parts.append(listed(covariates))
-        if design.holds_candidates:
-            parts.append("all the other variables")
-        return " and ".join(parts) or "nothing"
 
     def join(self, later: "ScreenResult") -> Self:
         """This result and a retest of it, with q-values over both. A repeated name takes its new row."""
@@ -215,17 +212,18 @@ class ScreenResult(Result):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint for `retest` and `load`. It holds the response and other values of every row."""
-        save_checkpoint(path, KIND, self.state())
+        save_checkpoint(path, SCHEMA.kind, self.state())
 
     def state(self) -> State:
-        frames = {name: None if (frame := getattr(self, name)) is None else frame_state(frame) for name in FRAMES}
-        return {"model": self.model.state(), "remarks": self.remarks, "run_id": self.run_id, **frames}
+        return {name: getattr(self, name) for name in STORED} | {"model": saving.model_state(self.model)}
 
     @classmethod
-    def from_state(cls, state: State, device: torch.device | str = "cpu") -> Self:
-        frames: State = {name: None if state[name] is None else restore_frame(state[name]) for name in FRAMES}
-        model = ScreenModel.from_state(state["model"], torch.device(device))
-        return cls(model=model, remarks=state["remarks"], run_id=state["run_id"], **frames)
+    def from_state(cls, state: State) -> Self:
+        model = saving.restore_model(state["model"], torch.device("cpu"))
+        return cls(model=model, **{name: state[name] for name in STORED})
+
+
+SCHEMA = Schema("screen", ScreenResult.from_state, {1: saving.from_format_1})
 
 
 def with_q_values(table: pd.DataFrame, settings: ScreenSettings) -> pd.DataFrame:

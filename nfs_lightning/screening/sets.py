@@ -10,17 +10,14 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
 from nfs_lightning.inference.multiplicity import cauchy_combination
-from nfs_lightning.runtime.blocks import split
-from nfs_lightning.screening.design import level_indicators
-from nfs_lightning.screening.groups import group_directions, group_probe
-from nfs_lightning.screening.higher_order import pair_probe
-from nfs_lightning.screening.probes import Probe
-from nfs_lightning.screening.reference import Prepare, Reference, Subjects, calibrate, sorted_pools
-from nfs_lightning.screening.single import null_draws
+from nfs_lightning.runtime.blocks import split, standardise
+from nfs_lightning.screening import higher_order
+from nfs_lightning.screening.reference import Reference
+from nfs_lightning.screening.score_test import Component, ScoreTest
+from nfs_lightning.screening.variables import Variables, is_categorical, level_indicators
 from nfs_lightning.settings.declaration import did_you_mean, require
 
-SAMPLED_SETS = 64
-"""How many sets take turns in a null pool."""
+MOST_DIRECTIONS, UNITS_PER_DIRECTION = 32, 5
 
 
 def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index) -> dict[Hashable, np.ndarray]:
@@ -49,20 +46,6 @@ def _as_text(names: Iterable[Hashable]) -> pd.Index:
     return pd.Index([str(name) for name in names], dtype=object)
 
 
-def is_categorical(columns: Columns) -> np.ndarray:
-    """Whether each column is text of more than two levels, so that its codes are no scale."""
-    return columns.names.isin([name for name, levels in columns.levels.items() if len(levels) > 2])
-
-
-def categorical_p_values(references: Sequence[Reference], columns: Columns, positions: np.ndarray) -> np.ndarray:
-    """The joint test of each text variable's levels. Its pool joins the references, for later variables."""
-    for reference in references:
-        if "p_joint" not in reference.pools:
-            reference.pools = reference.pools | _pools(reference, _group_probes, columns, positions[:, None])
-    tables = [calibrate(each.measure(_group_probes, columns, positions[:, None]), each.pools) for each in references]
-    return cauchy_combination(np.column_stack([table["p_joint"] for table in tables]))
-
-
 def group_table(
     references: Sequence[Reference], columns: Columns, groups: Mapping[Hashable, np.ndarray], p_values: np.ndarray
 ) -> pd.DataFrame:
@@ -73,8 +56,7 @@ def group_table(
         index=pd.Index(list(tested), tupleize_cols=False), columns=["p_joint", "p_members"], dtype=float
     )
     if tested:
-        joint = [_run(reference, _group_probes, columns, list(tested.values()))["p_joint"] for reference in references]
-        table["p_joint"] = cauchy_combination(np.column_stack(joint))
+        table["p_joint"] = joint_p_values(references, columns, tested.values())
         table["p_members"] = [float(cauchy_combination(p_values[members])) for members in tested.values()]
     table.insert(0, "p_value", cauchy_combination(table.to_numpy()))
     table["size"] = [len(members) for members in tested.values()]
@@ -83,41 +65,52 @@ def group_table(
     return table.assign(size=table["size"].fillna(0).astype(int))
 
 
+def joint_p_values(references: Sequence[Reference], columns: Columns, groups: Iterable[np.ndarray]) -> np.ndarray:
+    """The joint test of each group's trends. A text variable brings its levels."""
+    p_values = [[_joint_p_value(reference, columns, members) for reference in references] for members in groups]
+    return cauchy_combination(np.array(p_values))
+
+
 def pair_table(reference: Reference, columns: Columns, pairs: np.ndarray) -> pd.DataFrame:
     """One p-value per pair, for an interaction between its two variables."""
-    first, second = columns.names[pairs[:, 0]], columns.names[pairs[:, 1]]
-    labels = pd.Index([f"{a} × {b}" for a, b in zip(first, second, strict=True)], name="pair")
-    return _run(reference, _pair_probes, columns, pairs).assign(first=first, second=second).set_axis(labels)
+    p_values = []
+    for some in split(pairs, reference.block_size):
+        values = torch.stack([torch.tensor(columns.read(side).T) for side in some.T])
+        values = values.masked_fill(values.isnan().any(0), torch.nan)
+        first, second = map(reference.testing(columns.names[some.ravel()]).features_of, values)
+        p_values.append(higher_order.pair(first, second, reference.calibration.bandwidth).cpu())
+    names = {"first": columns.names[pairs[:, 0]], "second": columns.names[pairs[:, 1]]}
+    labels = pd.Index([f"{a} × {b}" for a, b in zip(*names.values(), strict=True)], name="pair")
+    return pd.DataFrame({"p_value": torch.cat(p_values).numpy(), **names}).set_axis(labels)
 
 
-def _run(reference: Reference, prepare: Prepare, columns: Columns, sets: Subjects) -> pd.DataFrame:
-    return calibrate(reference.measure(prepare, columns, sets), _pools(reference, prepare, columns, sets))
+def _joint_p_value(reference: Reference, columns: Columns, members: np.ndarray) -> float:
+    """Nested tests: of the trends' sum, for many small effects of one sign, and then of their principal components."""
+    conditioning, text = (
+        reference.testing(columns.names[members]).conditioning,
+        is_categorical(columns.take_columns(members)),
+    )
+    values = [
+        torch.tensor(columns.read(members[~text]).T),
+        *(level_indicators(columns, each) for each in members[text]),
+    ]
+    variables = Variables(standardise(torch.cat(values).to(reference.device)), conditioning.projector)
+    trends = conditioning.noise.projector.on(variables.observed)(
+        variables.trend * (variables.status_codes == 0)[:, None]
+    )
+    directions = _directions(trends, min(MOST_DIRECTIONS, conditioning.design.n_units // UNITS_PER_DIRECTION))[None]
+    if not directions.numel():
+        return np.nan
+    chain = tuple(range(directions.shape[1]))
+    components = [Component(chain[:size], chain, weight) for size, weight in ((1, 0.3), (4, 0.2), (None, 0.5))]
+    response = conditioning.noise.background.response(variables, directions)
+    return float(ScoreTest(conditioning, directions, response, components).p_values()[0])
 
 
-def _pools(reference: Reference, prepare: Prepare, columns: Columns, sets: Subjects) -> dict[str, Tensor]:
-    sample = sets[:: -(-len(sets) // SAMPLED_SETS)]
-    draws = null_draws(reference.settings, reference.design, head="solved")
-    return sorted_pools(reference.simulate(prepare, columns, sample, draws))
-
-
-def _group_probes(reference: Reference, columns: Columns, groups: Subjects) -> list[Probe]:
-    directions = {
-        members: group_directions(_trends(reference, columns, np.array(members)), reference.design.n_units)
-        for members in set(map(tuple, groups))
-    }
-    features = torch.stack([directions[tuple(members)] for members in groups])
-    return [group_probe(features, reference.conditioning.residual, reference.noise)]
-
-
-def _trends(reference: Reference, columns: Columns, members: np.ndarray) -> Tensor:
-    """The trend feature (·, n) of each numeric member and of each level of a text member."""
-    text = is_categorical(columns.take_columns(members))
-    blocks = [reference.variables(columns, positions) for positions in split(members[~text], reference.block_size)]
-    blocks += [reference.variables_of(level_indicators(columns, position)) for position in members[text]]
-    return torch.cat([variables.curves[:, 0] * (variables.status_codes == 0)[:, None] for variables in blocks])
-
-
-def _pair_probes(reference: Reference, columns: Columns, pairs: Subjects) -> list[Probe]:
-    values = torch.stack([torch.tensor(columns.read(side).T) for side in np.asarray(pairs).T])
-    first, second = map(reference.variables_of, values.masked_fill(values.isnan().any(0), torch.nan))
-    return [pair_probe(first, second, reference.noise, reference.bandwidth)]
+def _directions(trends: Tensor, most: int) -> Tensor:
+    """Orthogonal features (k, n) that span the sum of `trends` (members, n), unless it cancels, and their leading
+    principal components."""
+    total = trends.sum(0, keepdim=True)
+    total = torch.nn.functional.normalize(total[: int(total.norm() > trends.norm() / (2 * len(trends) ** 0.5))], dim=1)
+    _, sizes, rest = torch.linalg.svd(trends - trends @ total.T @ total, full_matrices=False)
+    return torch.cat([total, rest[sizes > 1e-3 * trends.shape[1] ** 0.5][:most]]) * trends.shape[1] ** 0.5

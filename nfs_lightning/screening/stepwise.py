@@ -11,19 +11,16 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import split
-from nfs_lightning.screening.design import level_indicators
-from nfs_lightning.screening.gram import moments
-from nfs_lightning.screening.hinges import CURVES
+from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.model import ScreenModel
-from nfs_lightning.screening.reference import Reference, calibrate, sorted_pools
-from nfs_lightning.screening.sets import is_categorical
-from nfs_lightning.screening.single import omnibus_probes
-from nfs_lightning.screening.variables import Variables
+from nfs_lightning.screening.omnibus import omnibus
+from nfs_lightning.screening.reference import Reference, trunk_of
+from nfs_lightning.screening.trunk import Trunk
+from nfs_lightning.screening.variables import is_categorical, level_indicators
 
-DRAWS, POOL_VARIABLES = 4096, 128
 EXPLAINED_AWAY = 0.01
 NOTABLE = 2.5
-"""In standard errors: the least interaction that is held fixed, and the least correlation that accounts for a hit."""
+"""In standard errors: the least feature of a signal to hold fixed, and the least correlation to explain a hit."""
 
 
 def independent_signals(
@@ -33,34 +30,29 @@ def independent_signals(
 
     A signal must pass the Bonferroni bound fdr/d given the other signals, those that the model knows included.
     """
-    table = table.assign(independent=False, p_independent=np.nan, accounted_by=None)
-    if model.design.holds_candidates:  # each was tested given all the others already
-        selected = table["selected"]
-        return table.assign(independent=selected, p_independent=table["p_value"].where(selected)), model, []
-    hits = np.flatnonzero(table["selected"])
-    if not len(hits):
-        return table, model, []
-    search = _Search(model, columns, table["p_value"].to_numpy())
-    notes = search.run(hits)
-    places, others = np.array(search.picks, dtype=int), np.setdiff1d(hits, search.picks)
-    table.iloc[places, -3] = True
-    table.iloc[places, -2] = [search.p_given_others(pick) for pick in search.picks]
-    table.iloc[others, -1] = search.nearest_signals(others)
-    return table, replace(model, signals=search.signals(search.picks)), notes
+    independent, accounted_by = table["selected"].to_numpy().copy(), np.full(len(table), None)
+    p_values, hits = np.where(independent, table["p_value"], np.nan), np.flatnonzero(independent)
+    notes: list[str] = []
+    if len(hits) and not model.given.separates_signals:
+        search = _Search(model, columns, table["p_value"].to_numpy())
+        notes = search.run(hits)
+        others = np.setdiff1d(hits, search.picks)
+        independent[others], p_values[others], accounted_by[others] = False, np.nan, search.nearest_signals(others)
+        independent[search.picks], p_values[search.picks] = True, [search.p_given_others(pick) for pick in search.picks]
+        model = replace(model, signals=search.signals(search.picks))
+    return table.assign(independent=independent, p_independent=p_values, accounted_by=accounted_by), model, notes
 
 
 class _Search:
     def __init__(self, model: ScreenModel, columns: Columns, first_p_values: np.ndarray) -> None:
-        self.references, self.columns, self.first_p_values = model.references, columns, first_p_values
+        self.model, self.columns, self.first_p_values = model, columns, first_p_values
         self.earlier = {name: values for name, values in model.signals.items() if name not in columns.names}
         self.categorical = is_categorical(columns)
         self.testable = np.flatnonzero(np.isfinite(first_p_values) & ~self.categorical)
         self.bound = model.settings.fdr / np.isfinite(first_p_values).sum()
-        by_strength = self.testable[first_p_values[self.testable].argsort(kind="stable")]
-        self.sample = by_strength[:: max(1, len(by_strength) // POOL_VARIABLES), None]
-        self.pools = [reference.pools for reference in self.references]
         self.picks: list[int] = []
-        self.features: dict[Hashable, list[Tensor]] = {}
+        self.current = model.references
+        """The references given the signals so far, with a trunk that was trained without their effects."""
 
     def run(self, hits: np.ndarray) -> list[str]:
         """Search among the hits; when they run out, among all variables, which the signals may have unmasked."""
@@ -68,21 +60,16 @@ class _Search:
         contenders, seen = hits[~self.categorical[hits]], set()
         while frozenset(self.picks) not in seen and len(self.testable):
             seen.add(frozenset(self.picks))
-            self.pools = [
-                sorted_pools(reference.simulate(omnibus_probes, self.columns, self.sample, DRAWS))
-                for reference in self.given(self.picks)
-            ]
+            self.current = self.given(self.picks, trunk_of(self.model.settings))
             self.prune()
-            references = self.given(self.picks)
-            n, used = references[0].conditioning.basis.shape
+            n, used = self.current[0].conditioning.projector.basis.shape
             if used > n / 2 and self.picks:
                 return [f"The stepwise search stopped at {len(self.picks)} signals: {n} rows can carry no more."]
-            p_values = self.p_values(references, contenders)
+            p_values = self.p_values(self.current, contenders)
             if not (p_values <= self.bound).any():
-                contenders = np.union1d(
-                    contenders, self.testable[self.p_values(references, self.testable) <= self.bound]
-                )
-                p_values = self.p_values(references, contenders)
+                unmasked = self.testable[self.p_values(self.current, self.testable) <= self.bound]
+                contenders = np.union1d(contenders, unmasked)
+                p_values = self.p_values(self.current, contenders)
             if (p_values <= self.bound).any():
                 self.picks.append(int(contenders[p_values.argmin()]))
         return []
@@ -94,6 +81,7 @@ class _Search:
             if max(p_values) <= self.bound:
                 return
             del self.picks[int(np.argmax(p_values))]
+            self.current = self.given(self.picks)
 
     def p_given_others(self, pick: int) -> float:
         if self.categorical[pick] or len(self.picks) + len(self.earlier) == 1:
@@ -102,52 +90,58 @@ class _Search:
 
     def p_values(self, references: Sequence[Reference], positions: np.ndarray) -> np.ndarray:
         """The omnibus p-values, with one for a variable that the conditioning explains."""
-        if not len(positions):
-            return np.ones(0)
-        tables = [
-            calibrate(reference.measure(omnibus_probes, self.columns, positions[:, None]), pools)
-            for reference, pools in zip(references, self.pools, strict=True)
+        blocks = [
+            torch.stack([omnibus(each.features(self.columns, some)).p_values for each in references], 1).cpu().numpy()
+            for some in split(positions, references[0].block_size)
         ]
-        return np.nan_to_num(cauchy_combination(np.column_stack([table["p_value"] for table in tables])), nan=1)
+        return np.nan_to_num(cauchy_combination(np.concatenate([np.ones((0, len(references))), *blocks])), nan=1)
 
     def signals(self, picks: Sequence[int]) -> dict[Hashable, Tensor]:
         """The values of the earlier signals and of `picks`, by name."""
         return self.earlier | {self.columns.names[pick]: level_indicators(self.columns, pick) for pick in picks}
 
-    def given(self, picks: Sequence[int]) -> list[Reference]:
-        """The references that also hold `picks` and the earlier signals fixed."""
-        held = [self._features(name, values) for name, values in self.signals(picks).items()]
-        return [
-            replace(reference, conditioning=reference.conditioning.extended(torch.cat(features)))
-            for reference, *features in zip(self.references, *held, strict=True)
-            if features
-        ] or self.references
+    def given(self, picks: Sequence[int], trunk: Trunk | None = None) -> list[Reference]:
+        """The references, refitted with `picks` and the earlier signals held fixed too."""
+        signals, refitted = self.signals(picks).values(), []
+        for first, latest in zip(self.model.references, self.current, strict=True) if signals else ():
+            held = torch.cat([_effects([first.features_of(values) for values in signals]), self.model.design.sharpened])
+            conditioning = latest.conditioning.on(replace(first.conditioning.design, held=held), trunk)
+            refitted.append(replace(first, conditioning=conditioning))
+        return refitted or self.model.references
 
     def nearest_signals(self, hits: np.ndarray) -> np.ndarray:
         """For each hit, the name of the signal whose own part is most like its own.
 
         None if no signal is notably alike and the hit keeps its evidence given them all.
         """
-        reference, references, signals = self.references[0], self.given(self.picks), self.signals(self.picks)
+        reference, signals = self.model.references[0], self.signals(self.picks)
         names, nearest = np.fromiter([None, *signals], dtype=object), [torch.zeros(0, dtype=torch.long)]
-        owns = [self._features(name, values)[0][0] for name, values in signals.items()]
+        owns = [reference.features_of(values).variables.own for values in signals.values()]
         for positions in split(hits, reference.block_size):
-            own = reference.variables(self.columns, positions).own
-            stands = self.p_values(references, positions) < EXPLAINED_AWAY
+            own = reference.features(self.columns, positions).variables.own
+            stands = self.p_values(self.current, positions) < EXPLAINED_AWAY
             floor = own.new_tensor(stands * NOTABLE * own.shape[1] ** 0.5)
-            nearest.append(torch.stack([floor, *((own @ signal).abs() for signal in owns)]).argmax(0).cpu())
+            nearest.append(torch.stack([floor, *((own @ each.T).abs().amax(1) for each in owns)]).argmax(0).cpu())
         return names[torch.cat(nearest).numpy()]
 
-    def _features(self, name: Hashable, values: Tensor) -> list[Tensor]:
-        if name not in self.features:
-            self.features[name] = [_effect_features(reference.variables_of(values)) for reference in self.references]
-        return self.features[name]
 
-
-def _effect_features(variables: Variables) -> Tensor:
-    """Features (k, n) that carry a signal's effect: its own part first, its curves, and its notable interactions."""
-    if len(variables) > 1:  # the levels of a text variable
-        return variables.own
-    z = moments(variables.gram.whitening, moments(variables.features, variables.conditioning.residual))[0]
-    notable = (z.abs() > NOTABLE) | (torch.arange(len(z), device=z.device) < CURVES)
-    return torch.cat([variables.own, variables.features[0, notable & (variables.gram.kept[0] > 0)]])
+def _effects(signals: Sequence[Features]) -> Tensor:
+    """Functions of the rows (k, n) that carry the signals' effects: each one's values, then whichever of its features
+    are notable, strongest first. Each is judged on what the others leave, so that a strong effect is followed far."""
+    lines = torch.cat([signal.variables.block.values for signal in signals])
+    numeric = [signal for signal in signals if len(signal) == 1]
+    offered = torch.cat([lines, *(each.projector.masked(each.unprojected()[0]).double() for each in numeric)])
+    noise = signals[0].noise
+    left = noise.projector(offered)
+    chosen: list[int] = []
+    residual, floor = noise.residual.double(), 1e-6 * left.shape[1]
+    while len(chosen) < len(lines) + noise.projector.freedom // 4:
+        sizes = left.square().sum(1)
+        gains = (left @ residual).square() / sizes.clamp(min=floor) * (sizes > floor)
+        best = len(chosen) if len(chosen) < len(lines) else int(gains.argmax())
+        if len(chosen) >= len(lines) and gains[best] <= NOTABLE**2 * residual.square().mean():
+            break
+        chosen.append(best)
+        direction = left[best] / sizes[best].clamp(min=floor).sqrt()
+        left, residual = left - (left @ direction)[:, None] * direction, residual - residual @ direction * direction
+    return offered[chosen]

@@ -6,15 +6,15 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import torch
-from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from nfs_lightning.inference.dependence import Dependence
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.heads import Fit
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
-from nfs_lightning.screening.noise import Noise
 from nfs_lightning.screening.smoothing import interior, smoothed, smoothed_derivative
 from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.screen import NetworkSettings
 
 Function = Callable[[Tensor, Tensor], Tensor]
 """g(factors, x): values of the shape of x, which is (n,) for one variable or (B, n) for several."""
@@ -35,7 +35,7 @@ class ScreeningTester:
     It expects x and y on a scale of about one.
     """
 
-    bandwidth: float = 0.7
+    bandwidth: float = float(NetworkSettings.bandwidth)
     tilts: tuple[float, ...] = (0.5, 0.75, 1.0, 1.25)
     """The grid of |t| for the sup and square statistics. The square statistic weighs it by exp(−t²)."""
     fixed_tilt: float = 1.0
@@ -55,12 +55,12 @@ class ScreeningTester:
             regression.bandwidth == score.bandwidth == self.bandwidth,
             "The networks and the tester differ in bandwidth.",
         )
-        device, parts = regression.conditioning.residual.device, []
-        for block in data.predict_dataloader():
-            variables, members = regression.to(device).prepare(move_data_to_device(block, device))
-            fits = regression(variables, members), score.to(device)(variables, members)
-            statistics = self.statistics(*fits, regression.conditioning.residual, variables.interior(self.bandwidth))
-            parts.append([variables.where_tested(values) for values in statistics])
+        device, parts = regression.conditioning.fitted.device, []
+        for batch in data.predict_dataloader():
+            features, members = regression.prepare(batch)
+            fits = regression.to(device)(features, members), score.to(device)(features, members)
+            statistics = self.statistics(*fits, features.response, features.interior(self.bandwidth))
+            parts.append([features.variables.where_tested(values) for values in statistics])
         return Statistics(*map(torch.cat, zip(*parts, strict=True)))
 
     def evaluate(self, function: Function, factors: Tensor, x: Tensor) -> Fit:
@@ -79,16 +79,20 @@ class ScreeningTester:
         score: Fit,
         y: Tensor,
         inside: Tensor,
-        noise: Noise | None = None,
+        rows: Dependence | None = None,
         tilt_scale: Tensor | None = None,
     ) -> Statistics:
         """(17)–(20) from fits (…, n) and the indicator `inside` of the interior set.
 
-        `noise` stands in for independent rows in the standard error; `tilt_scale` (…,) multiplies each variable's t.
+        `rows` stands in for independent rows in the standard error; `tilt_scale` (…,) multiplies each variable's t.
         """
         fit = self.targeted(regression, score, y)
         errors = y - fit.values
-        variance = (errors * score.values).square().sum(-1) if noise is None else noise.variance(score.values, errors)
+        variance = (
+            (errors * score.values).square().sum(-1)
+            if rows is None
+            else rows.variances(score.values[:, None], errors)[:, 0]
+        )
         grid = fit.slopes.new_tensor([self.fixed_tilt, *self.tilts, *(-tilt for tilt in self.tilts)])
         tilts = grid if tilt_scale is None else grid * tilt_scale[..., None]
         truncated = self.truncation * torch.tanh(fit.slopes / self.truncation) * inside

@@ -1,61 +1,89 @@
-"""The trunk m(f): the effect of the factors and covariates on the response, fitted once for all variables."""
+"""The trunk m(f): what the factors and covariates do to the response beyond a straight line, fitted once."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 
-from nfs_lightning.screening.networks import BatchedMLP
-from nfs_lightning.screening.plan import TrainingPlan
+from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
+from nfs_lightning.screening.design import LEADING, Design
+from nfs_lightning.screening.families import Loss
 
-FOLDS, WIDTH, DEPTH = 5, 32, 2
+SPLITS, FOLDS, WIDTH, DEPTH = 3, 5, 24, 2
 BATCH_ROWS, CHECKED_ROWS = 256, 4096
-LEARNING_RATE, WEIGHT_DECAY = 4e-2, 0.25
+LEARNING_RATE, WEIGHT_DECAY = 3e-2, 0.05
+SPARE_FACTOR_WEIGHT = 0.1
+"""Factors that are there only for safety enter the networks this much smaller, so that they are not overfitted."""
 
 
-class Trunk:
-    """Cross-fitted copies of one deep ReLU network, stopped together on their out-of-fold `loss`.
+class Prediction(NamedTuple):
+    values: Tensor
+    """The change (n,) to each row's linear fit, by a model that never saw that row."""
+    history: tuple[tuple[int, float, float], ...] = ()
+    """The step, the training loss and the out-of-fold loss."""
 
-    `inputs` is (c, n), `target` (n,), and `units` (n,) numbers the rows or their clusters at random. Training magnifies
-    rounding, so it runs in float64, on data rounded to float32 to wipe out the traces of their units and order.
+
+class Trunk(Protocol):
+    def __call__(self, design: Design, loss: Loss) -> Prediction: ...
+
+
+@dataclass(frozen=True)
+class NeuralTrunk:
+    """Cross-fitted copies of one network, stopped together on their out-of-fold loss.
+
+    The mean over several splits, and a smooth activation, keep the seed and the data's last digits from mattering.
     """
 
-    def __init__(
-        self, inputs: Tensor, target: Tensor, units: Tensor, loss: Callable[[Tensor], Tensor], seed: int
-    ) -> None:
-        self.inputs, self.target, self.loss = inputs.float().double(), target.float().double(), loss
-        self.folds, self.shuffled = units % FOLDS, units.argsort(stable=True)
-        self.networks = BatchedMLP(FOLDS, len(inputs), WIDTH, DEPTH, seed).to(inputs)
+    steps: int | Literal["auto"] = "auto"
+    seed: int = 0
 
-    def fit(self, steps: int) -> list[tuple[int, float, float]]:
-        """Train, and return the step, the training loss and the out-of-fold loss at each check.
-
-        The objective is the log of the loss, so that weight decay eases as the noise turns out to be small.
-        """
+    def __call__(self, design: Design, loss: Loss) -> Prediction:
+        inputs, n = network_inputs(design), len(design.response)
+        if not len(inputs):
+            return Prediction(torch.zeros_like(design.response))
+        units = torch.stack([design.shuffled_units(SPLITS * self.seed + split) for split in range(SPLITS)])
+        unseen = (units[:, None] % FOLDS == torch.arange(FOLDS).to(units)[:, None]).flatten(0, 1).float()
+        shuffled = units[0].argsort(stable=True)
+        networks = BatchedMLP(len(unseen), len(inputs), WIDTH, DEPTH, self.seed, activation=silu).to(inputs)
         trained: list[float] = []
 
+        def outputs(rows: Tensor) -> Tensor:
+            return networks(inputs[:, rows].expand(len(unseen), -1, -1))
+
+        def training_loss(changes: Tensor, rows: Tensor) -> Tensor:
+            return (loss.of(changes, rows) * (1 - unseen[:, rows])).mean() * FOLDS / (FOLDS - 1)
+
+        def out_of_fold(changes: Tensor, rows: Tensor) -> Tensor:
+            return (changes * unseen[:, rows]).sum(0) / SPLITS
+
         def check() -> Tensor:
-            seen, unseen = self.mean_losses(self.shuffled[:CHECKED_ROWS])
-            trained.append(float(seen))
-            return unseen
+            changes = outputs(rows := shuffled[:CHECKED_ROWS])
+            trained.append(float(training_loss(changes, rows)))
+            return loss.of(out_of_fold(changes, rows), rows).mean()
 
-        decay = WEIGHT_DECAY / len(self.target) ** 0.5
-        plan = TrainingPlan(self.networks, lambda rows: self.mean_losses(rows)[0].log(), check, LEARNING_RATE, decay)
-        plan.fit(self.shuffled, BATCH_ROWS, steps)
-        return [(step, seen, unseen) for seen, (step, unseen) in zip(trained, plan.history, strict=True)]
+        def objective(rows: Tensor) -> Tensor:
+            """A logarithm, so that weight decay eases as the noise turns out to be small."""
+            return training_loss(outputs(rows), rows).log() * len(unseen)
 
-    def mean_losses(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean loss on `rows` of the copies that train on them, and of those that do not."""
-        losses = self.loss(self.target[rows] - self.networks(self.inputs[:, rows].expand(FOLDS, -1, -1)))
-        unseen = losses.gather(0, self.folds[None, rows]).mean()
-        return (FOLDS * losses.mean() - unseen) / (FOLDS - 1), unseen
+        plan = TrainingPlan(networks, objective, check, LEARNING_RATE, WEIGHT_DECAY * FOLDS / n**0.5)
+        plan.fit(shuffled, BATCH_ROWS, _default_steps(n) if self.steps == "auto" else self.steps)
+        with torch.no_grad():
+            parts = torch.arange(n, device=inputs.device).split(CHECKED_ROWS)
+            values = torch.cat([out_of_fold(outputs(rows), rows) for rows in parts])
+        history = tuple((step, seen, held_out) for seen, (step, held_out) in zip(trained, plan.history, strict=True))
+        return Prediction(loss.unit * values.double(), history)
 
-    @torch.no_grad()
-    def out_of_fold(self) -> Tensor:
-        """Each row's prediction (n,) by the copy that never saw it."""
-        return self.networks(self.inputs.expand(FOLDS, -1, -1)).gather(0, self.folds[None])[0]
 
-    @torch.no_grad()
-    def hidden_units(self) -> Tensor:
-        """The last hidden layer of every copy, (n, FOLDS · WIDTH)."""
-        return self.networks(self.inputs.expand(FOLDS, -1, -1), hidden=True).flatten(0, 1).T
+def network_inputs(design: Design) -> Tensor:
+    """The inputs (c, n) as networks see them. Later factors enter smaller, or many weak ones would hide the strong."""
+    inputs = design.inputs[design.by_relevance].clamp(-5, 5).float()
+    inputs[: design.evident] *= (LEADING / torch.arange(1, design.evident + 1)).clamp(0.5, 1).to(inputs)[:, None]
+    inputs[design.evident : design.n_factors] *= SPARE_FACTOR_WEIGHT
+    return inputs
+
+
+def _default_steps(n: int) -> int:
+    """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
+    return min(1500, round(5.5 * max(n, 400) ** 0.5))

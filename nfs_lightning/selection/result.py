@@ -13,14 +13,13 @@ from nfs_lightning.data.phrases import counted
 from nfs_lightning.reporting import canvas
 from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, WIDE
 from nfs_lightning.reporting.results import Result, named, with_content
-from nfs_lightning.runtime.checkpoint import State, frame_state, plain_label, restore_frame, save_checkpoint
+from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
 from nfs_lightning.selection.prediction import ModelTerm, covariate_values, variable_values
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KIND = "select"
 NAMED, PROFILES = 20, 12
 """The most points that a plot names, and the most coefficients that get a panel."""
 ACTIONS = {"entered": (COLOURS[0], "^"), "left": (ACCENT, "v"), "rejected": (MUTED, "x")}
@@ -175,22 +174,13 @@ class SelectResult(Result):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that holds this result, and none of the data's rows."""
         frames = {name: getattr(self, name) for name in ("table", "path", "coefficients", "history")}
-        frames["profile"] = self.quantile_coefficients
-        state = {
-            "frames": {name: frame_state(frame) for name, frame in frames.items()},
-            "terms": [plain_label(tuple(term)) for term in self.terms],
-            "covariates": [plain_label(tuple(term)) for term in self.covariates],
-            "notes": self.notes,
-            "diagnostics": self.diagnostics,
-            "settings": {name: plain_label(value) for name, value in asdict(self.settings).items()},
-            "target": plain_label(self.target),
-        }
-        save_checkpoint(path, KIND, state)
+        state = {name: getattr(self, name) for name in ("terms", "covariates", "notes", "diagnostics", "target")}
+        state |= {"frames": frames | {"profile": self.quantile_coefficients}, "settings": asdict(self.settings)}
+        save_checkpoint(path, SCHEMA.kind, state)
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        """Rebuild from what `save` wrote: the restorer that `load_checkpoint` needs for the kind "select"."""
-        frames = {name: restore_frame(frame) for name, frame in state["frames"].items()}
+        frames = state["frames"]
         frames["coefficients"].columns.name = "quantile"
         return cls(
             **frames,
@@ -201,3 +191,6 @@ class SelectResult(Result):
             settings=SelectSettings(**state["settings"]),
             target=state["target"],
         )
+
+
+SCHEMA = Schema("select", SelectResult.from_state)

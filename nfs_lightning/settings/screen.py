@@ -40,6 +40,9 @@ class ScreenSettings(NetworkSettings):
         "bh", "q-values by Benjamini-Hochberg, Benjamini-Yekutieli (any dependence) or Holm (family-wise error)."
     )
     serial: Literal["auto", "always", "never"] = option("auto", "Correct for serial correlation along the rows.")
+    background: Literal["auto", "always", "never"] = option(
+        "auto", "Model what lies past the last factor, such as kinship, as a random effect. auto: where it is clear."
+    )
     clip_outliers: bool = option(True, "Clip wild responses: over four times as far from the median as 98% of them.")
     quantile: tuple[float, ...] = option((), "Test these conditional quantiles in place of the mean.")
     stepwise: bool = option(False, "Reduce the hits to independent signals.")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import nfs_lightning as nfs
-from nfs_lightning.screening.journal import Journal
+from nfs_lightning.runtime.journal import Journal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

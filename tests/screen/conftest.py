@@ -5,7 +5,9 @@ import torch
 import nfs_lightning as nfs
 from nfs_lightning.runtime.blocks import read_block
 from nfs_lightning.screening.conditioning import condition
-from nfs_lightning.screening.variables import Variables
+from nfs_lightning.screening.families import Mean
+from nfs_lightning.screening.features import Features
+from nfs_lightning.screening.trunk import NeuralTrunk
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +42,6 @@ def module(data):
 
 
 @pytest.fixture(scope="session")
-def variables_at(module):
-    conditioning = condition(module.design)
-    return lambda *places: Variables(read_block(module.candidates, np.array(places), torch.device("cpu")), conditioning)
+def features_at(module):
+    conditioning = condition(module.design, Mean(module.design.response), NeuralTrunk())
+    return lambda *places: Features(read_block(module.candidates, np.array(places), torch.device("cpu")), conditioning)

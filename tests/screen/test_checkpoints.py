@@ -9,6 +9,7 @@ import nfs_lightning as nfs
 from nfs_lightning.runtime import checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "checkpoints"
+FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 def assert_same_p_values(first, second):
@@ -139,15 +140,31 @@ def test_a_failed_write_is_an_error_and_keeps_the_earlier_file(result, path, mon
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 
-def test_the_format_1_screen_opens_whole_and_retests_as_it_did():
+def test_the_format_1_screen_opens_whole_and_retests():
     saved = nfs.load(EXAMPLES / "screen-v1.ckpt")
     again = nfs.retest(saved, nfs.read_table(EXAMPLES / "example_variables.csv")).table
     known = saved.table.index.intersection(again.index)
     assert len(known) == 3
-    assert_same_p_values(again.loc[known], saved.table.loc[known])
+    assert again["selected"][known].equals(saved.table["selected"][known])
     assert again["selected"]["new_signal"]
     assert saved.groups["selected"].any()
     assert len(saved.curves) > 0
+
+
+@pytest.mark.parametrize("kind", ["plain", "stepwise", "quantile", "deep", "clustered", "serial", "few_variables"])
+def test_each_kind_of_format_1_screen_keeps_its_tables_and_retests_by_todays_method(kind, tmp_path):
+    saved, new = nfs.load(FORMAT_1 / f"{kind}.ckpt"), nfs.read_table(FORMAT_1 / "variables.csv")
+    stored = pd.read_csv(FORMAT_1 / "stored.csv", index_col=["kind", "variable"]).loc[kind]
+    pd.testing.assert_frame_equal(saved.table.loc[stored.index, stored.columns], stored)
+    saved.save(tmp_path / "again.ckpt")
+    assert repr(nfs.load(tmp_path / "again.ckpt")) == repr(saved)
+
+    again = nfs.retest(saved, new)
+    assert again.selected[0] == "linear_0"
+    assert (again.table["p_value"][["x2", "x3", "x4"]] > 0.001).all()
+    difference = (again.table["effect"] - stored["effect"]).dropna()
+    assert (difference.abs() < 2 * again.table["effect_se"][difference.index]).all()
+    assert "slope" in saved.join(again).table
 
 
 def test_the_format_1_selection_opens_whole_and_predicts():

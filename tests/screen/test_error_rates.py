@@ -17,12 +17,16 @@ def test_nulls_hold_their_level_while_a_real_effect_is_found(scenario, screen):
     nulls = pd.concat([table[1:] for table in tables])[P_COLUMNS]
     assert (nulls < 0.05).mean().between(0.03, 0.07).all()
     assert ((nulls < 0.001).sum() <= 10).all()
+    # A count with mean e^-1.5 shows 5% of its latent own part, so its z is near 2.8 and one p-value proves little.
+    # Two null p-values have a product below 1e-6 with chance 1e-6 · (1 + log 1e6) = 1.5e-5.
     assert np.prod([table["p_value"].iloc[0] for table in tables]) < 1e-6
 
 
 def test_serial_correlation_is_found_and_matters(screen):
     data = nfs.simulate_factor_data(500, 300, scenario="serial")
-    corrected, ignored = (screen(data.X, data.y, serial=serial, n_factors=6) for serial in ("auto", "never"))
+    corrected, ignored = (
+        screen(data.X, data.y, serial=serial, n_factors=6, background="never") for serial in ("auto", "never")
+    )
     assert corrected.diagnostics["autoregression_order"] >= 1
     assert (corrected.table["p_value"] < 0.05).mean() < 0.1 < 0.2 < (ignored.table["p_value"] < 0.05).mean()
 
@@ -81,7 +85,8 @@ def test_deep_heads_are_calibrated_where_the_literal_recipe_is_not(screen):
     assert (literal["p_sup"][1:] < 0.05).mean() > 0.2
 
 
-def test_a_cross_validated_bandwidth_is_recorded_and_used(data, screen):
-    tuned = screen(data.X, data.y, bandwidth="cv")
-    fixed = screen(data.X, data.y, bandwidth=tuned.diagnostics["bandwidth"])
-    pd.testing.assert_frame_equal(tuned.table, fixed.table)
+def test_a_cross_validated_bandwidth_follows_the_effect_and_is_used(data, screen):
+    wavy = data.y + 3 * np.sin(2.5 * data.own_parts[:, 5])
+    tuned, noise = (screen(data.X, y, bandwidth="cv") for y in (wavy, np.random.default_rng(0).normal(size=300)))
+    assert tuned.diagnostics["bandwidth"] < noise.diagnostics["bandwidth"]
+    pd.testing.assert_frame_equal(tuned.table, screen(data.X, wavy, bandwidth=tuned.diagnostics["bandwidth"]).table)

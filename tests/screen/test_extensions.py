@@ -45,7 +45,7 @@ def test_outer_quantiles_find_a_variable_that_only_changes_the_spread(screen):
     data = nfs.simulate_factor_data(1000, 200, n_factors=2)
     y = data.y + 2 * np.exp(0.5 * data.own_parts[:, 0]) * np.random.default_rng(1).normal(size=1000)
     first = screen(data.X, y, quantile=(0.1, 0.5, 0.9)).table.iloc[0]
-    assert max(first["p_value"], first["p_q0.1"], first["p_q0.9"]) < 1e-3
+    assert max(first["p_value"], first["p_q0.1"], first["p_q0.9"]) < 1e-4
     assert min(first["p_q0.5"], screen(data.X, y).table["p_value"].iloc[0]) > 0.005
 
 
@@ -116,7 +116,9 @@ def test_clusters_matter(screen):
     data = nfs.simulate_factor_data(400, 800, scenario="clustered")
     order = np.random.default_rng(0).permutation(400)
     x, y = data.X.to_numpy()[order], data.y.to_numpy()[order]
-    ignored, corrected = (screen(x, y, cluster=labels).table["p_value"] for labels in (None, data.clusters[order]))
+    ignored, corrected = (
+        screen(x, y, cluster=labels, background="never").table["p_value"] for labels in (None, data.clusters[order])
+    )
     assert 0.025 < rejected(corrected) < 0.075 < rejected(ignored)
 
 

@@ -56,9 +56,9 @@ def test_the_projection_may_come_from_other_rows_or_from_the_user(data):
 
 
 def test_blocks_cover_every_variable_once(module):
-    blocks = list(module.train_dataloader())
+    places, blocks = zip(*module.train_dataloader(), strict=True)
     assert [len(block.values) for block in blocks] == [50, 50, 20]
-    assert np.concatenate([block.positions for block in blocks]).tolist() == list(range(120))
+    assert np.concatenate(places).tolist() == list(range(120))
     assert torch.allclose(blocks[1].values.square().mean(1), torch.tensor(1.0).double())
 
 

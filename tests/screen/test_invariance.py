@@ -11,9 +11,11 @@ def assert_same(first, second):
     assert np.log10(first[P_COLUMNS].to_numpy()) == pytest.approx(np.log10(second[P_COLUMNS].to_numpy()), abs=0.01)
 
 
-def test_the_same_seed_gives_the_same_table_and_another_seed_another(labelled, result, screen):
+def test_the_same_seed_gives_the_same_table_and_another_seed_the_same_findings(labelled, result, screen):
     pd.testing.assert_frame_equal(screen(*labelled).table, result.table, check_exact=True)
-    assert not screen(*labelled, seed=1).table["p_value"].equals(result.table["p_value"])
+    other = screen(*labelled, seed=1)
+    assert not other.table["p_sup"].equals(result.table["p_sup"])
+    assert other.selected == result.selected
 
 
 def test_units_do_not_matter(labelled, result, screen):

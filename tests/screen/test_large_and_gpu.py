@@ -11,7 +11,7 @@ class LargestTensor(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         output = function(*args, **(kwargs or {}))
-        if torch.is_tensor(output) and output.is_floating_point():
+        if torch.is_tensor(output):
             self.size = max(self.size, output.untyped_storage().nbytes())
         return output
 

@@ -7,20 +7,21 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nfs_lightning as nfs
+from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
 from nfs_lightning.screening.conditioning import condition
-from nfs_lightning.screening.networks import BatchedMLP
-from nfs_lightning.screening.plan import TrainingPlan
-from nfs_lightning.screening.ranks import normal_scores
-from nfs_lightning.screening.variables import Variables
+from nfs_lightning.screening.families import Mean
+from nfs_lightning.screening.features import Features
+from nfs_lightning.screening.trunk import NeuralTrunk
+from nfs_lightning.screening.variables import normal_scores
 
 NETS = [nfs.RegressionNet, nfs.ScoreNet]
 
 
 @pytest.mark.parametrize("net", NETS)
-def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, variables_at):
-    variables = variables_at(0, 1, 2, 3, 4)
-    net = net().fit_block(variables)
-    net.losses(variables, variables.conditioning.residual, None).sum().backward()
+def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, features_at):
+    features = features_at(0, 1, 2, 3, 4)
+    net = net().fit_block(features)
+    net.losses(features, features.response, None).sum().backward()
     assert net.head.weights.abs().max() > 0.1
     assert net.head.weights.grad.abs().max() < 1e-4
 
@@ -29,17 +30,18 @@ def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, variables_at):
 def test_the_score_net_recovers_the_score_of_a_gaussian_variable(head, error):
     data = nfs.simulate_factor_data(4000, 200, n_factors=2)
     module = nfs.DiversifiedFactorDataModule(data.X, data.y, block_size=3)
-    variables = Variables(next(iter(module.train_dataloader())), condition(module.design, steps=10))
-    score = nfs.ScoreNet(head=head).fit_block(variables)(variables).values
-    assert (score - variables.own).square().mean() < error  # -d/du log φ(u) = u
+    conditioning = condition(module.design, Mean(module.design.response), NeuralTrunk(10))
+    features = Features(next(iter(module.train_dataloader()))[1], conditioning)
+    score = nfs.ScoreNet(head=head).fit_block(features)(features).values
+    assert (score - features.variables.own).square().mean() < error  # -d/du log φ(u) = u
     assert np.corrcoef(score[0], data.own_parts[:, 0])[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("net", NETS)
-def test_deep_heads_train_together_as_they_do_alone(net, variables_at):
+def test_deep_heads_train_together_as_they_do_alone(net, features_at):
     def fitted(*places):
-        variables = variables_at(*places)
-        return net(head="deep", steps=40, score_steps=30).fit_block(variables)(variables).values
+        features = features_at(*places)
+        return net(head="deep", steps=40, score_steps=30).fit_block(features)(features).values
 
     together = fitted(0, 1, 3)
     assert together[0].std() > 0.1
@@ -91,18 +93,20 @@ def test_normal_scores_are_those_of_the_midranks(values):
     values = np.array(values)
     seen = ~np.isnan(values)
     observed = None if seen.all() else torch.tensor(seen)[None]
-    scores, distinct = normal_scores(torch.tensor(values)[None].nan_to_num(), observed)
+    scores, tied_share = normal_scores(torch.tensor(values)[None].nan_to_num(), observed)
     expected = np.zeros(len(values))
     expected[seen] = stats.norm.ppf((stats.rankdata(values[seen]) - 0.5) / max(seen.sum(), 1))
     assert scores[0].numpy() == pytest.approx(expected, abs=1e-5)
-    assert distinct == len(np.unique(values[seen]))
+    ties = (values[:, None] == values).sum() - seen.sum()
+    assert tied_share.item() == pytest.approx(ties / max(seen.sum(), 1) ** 2)
 
 
-def test_features_with_gaps_are_projected_on_the_observed_rows(variables_at):
-    variables = variables_at(2, 3)
-    seen, basis = variables.observed[1].numpy(), variables.conditioning.basis.numpy()
+def test_features_with_gaps_are_projected_on_the_observed_rows(features_at):
+    features = features_at(2, 3)
+    variables, basis = features.variables, features.conditioning.projector.basis.numpy()
+    seen = variables.observed[1].numpy()
     x = variables.values[1].double().numpy()[seen]
     own = x - basis[seen] @ np.linalg.lstsq(basis[seen], x)[0]
     assert np.corrcoef(own, variables.own[1][seen])[0, 1] == pytest.approx(1)
-    assert not variables.features[1][:, ~seen].any()
-    assert np.abs(variables.features.numpy() @ basis).max() < 1e-3
+    assert not features.values[1][:, ~seen].any()
+    assert np.abs((features.values / features.projector.spreads).numpy() @ basis).max() < 1e-3

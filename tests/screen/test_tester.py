@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nfs_lightning as nfs
-from nfs_lightning.screening import hinges
+from nfs_lightning.screening.curves import curves
 from nfs_lightning.screening.smoothing import difference_offsets, smoothed_derivative
-from nfs_lightning.screening.variables import Layout
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)
@@ -28,26 +27,31 @@ def test_any_regression_function_gives_the_naive_statistics(seed, bandwidth, str
     assert list(fast) == pytest.approx(naive.statistics(*functions(np), factors, x, y, bandwidth), rel=1e-6)
 
 
-def test_solved_heads_give_the_naive_statistics(variables_at):
-    variables = variables_at(1)
-    conditioning, layout = variables.conditioning, Layout.of(variables.conditioning)
-    nets = [net.fit_block(variables) for net in (nfs.RegressionNet(), nfs.ScoreNet())]
-    curve, modifier = layout.curve_and_modifier("cpu").numpy()
-    modifiers = np.vstack([np.ones(300), conditioning.modifiers])
-    x = variables.scores[0].double().numpy()
+def test_solved_heads_give_the_naive_statistics(features_at):
+    features = features_at(1)
+    layout, modifiers = features.layout, features.modifiers.values.numpy()
+    nets = [net.fit_block(features) for net in (nfs.RegressionNet(), nfs.ScoreNet())]
+    x, measured = (scores[0].double().numpy() for scores in (features.scores, features.variables.value_scores))
 
     def as_function(net):
         """The head at any x, for the factors of a row."""
-        weights, fitted = net.head.weights[0].detach().numpy(), net(variables).values[0].numpy()
+        weights, fitted = net.head.weights[0].detach().numpy(), net(features).values[0].numpy()
 
-        def unprojected(row, x):
-            curves = hinges.curves(torch.tensor(np.atleast_1d(x))[None])[0].numpy()
-            return (weights * modifiers[modifier, row]) @ curves[curve]
+        def unprojected(row, value):
+            value = np.atleast_1d(value)
+            moved = measured[row] + value - x[row]
+            own, in_x = curves(torch.tensor(np.array([value, moved]))).numpy()
+            slope = weights[layout.modified] @ modifiers[:, row]
+            return (
+                weights[layout.own] @ own
+                + features.value_slope.item() * weights[layout.measured] @ in_x
+                + slope * value
+            )
 
         return lambda row, value: unprojected(row, value) - unprojected(row, x[row]) + fitted[row]
 
-    y = conditioning.residual
-    fast = nfs.ScreeningTester().statistics(*(net(variables) for net in nets), y, variables.interior(0.7))
+    y = features.response
+    fast = nfs.ScreeningTester().statistics(*(net(features) for net in nets), y, features.interior(0.7))
     slow = naive.statistics(*map(as_function, nets), np.arange(300), x, y.double().numpy())
     assert torch.cat(fast).tolist() == pytest.approx(slow, rel=5e-3)
 

@@ -7,7 +7,7 @@ import pytest
 from nfs_lightning.data.sparse_designs import simulate_sparse
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.checkpoint import load_checkpoint
-from nfs_lightning.selection.result import SelectResult
+from nfs_lightning.selection.result import SCHEMA
 
 
 def test_table_is_in_input_order_and_ranked_by_ridge_size(select, frame):
@@ -98,7 +98,7 @@ def test_a_saved_or_pickled_result_is_the_same_result(select, frame, tmp_path, k
         result = select(x, y.to_numpy()[:: 1 if kind == "array" else -1], alpha=np.float64(0.001))
     pickled = pickle.loads(pickle.dumps(result))
     result.save(tmp_path / "model.ckpt")
-    for copy in pickled, load_checkpoint(tmp_path / "model.ckpt", {"select": SelectResult.from_state}):
+    for copy in pickled, load_checkpoint(tmp_path / "model.ckpt", SCHEMA):
         for name in "table", "path", "coefficients", "history", "quantile_coefficients":
             assert getattr(copy, name).to_dict() == getattr(result, name).to_dict()
         for name in "selected", "terms", "covariates", "notes", "diagnostics", "settings", "target":

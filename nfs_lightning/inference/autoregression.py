@@ -1,0 +1,106 @@
+"""Whether the rows are a time series, and the autoregression that their noise follows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import signal
+from torch import Tensor
+
+ROWS_PER_LAG, LONGEST_LAG = 10, 100
+MATCHING_ROUNDS, SIMULATED_VALUES = 10, 2**15
+RANDOM_WALK = 0.97
+"""The least lag-one autocorrelation that can pass for one."""
+CLEAR_AUTOCORRELATION = 4.5
+"""In standard errors. One white series in 150,000 reaches it."""
+
+
+def are_serial(own_parts: Tensor, response: Tensor) -> bool:
+    """Whether any of the variables' own parts (B, n) is autocorrelated, without which the noise's order is harmless.
+
+    Sorting rows by the response makes any variable that matters look so. The drift that sorting gives is then taken
+    out, and most of the variables must show it still.
+    """
+    n, is_sorted = len(response), _is_sorted(response)
+    if is_sorted:
+        waves = (torch.arange(9).to(response)[:, None] * torch.linspace(0, torch.pi, n).to(response)).cos()
+        drift = torch.linalg.qr(torch.cat([waves, response[None] / response.abs().max()]).T).Q
+        own_parts = own_parts - own_parts @ drift @ drift.T
+    products = own_parts[:, 1:] * own_parts[:, :-1]
+    error = torch.maximum(products.norm(dim=1), own_parts.square().sum(1) / n**0.5)
+    clear = (products.sum(1).abs() > CLEAR_AUTOCORRELATION * error).float()
+    return bool(clear.mean() > 0.5 if is_sorted else clear.any())
+
+
+def are_random_walks(values: Tensor, own_parts: Tensor, response: Tensor) -> bool:
+    """Whether the centred response and most variables (B, n) wander too slowly for any correction to keep a level."""
+
+    def persistence(series: Tensor) -> float:
+        return float(1 - (series.diff().square().sum(1) / series.square().sum(1) / 2).nanmedian())
+
+    slowest = max(RANDOM_WALK, 1 - 15 / len(response))
+    wander = persistence(values) > slowest and min(persistence(response[None]), persistence(own_parts)) > 0.75
+    return wander and are_serial(own_parts, response)
+
+
+def _is_sorted(response: Tensor) -> bool:
+    """Whether nineteen in twenty steps go one way, so that a few misplaced rows do not hide the sorting."""
+    steps = response.diff().sign()
+    return bool(steps.sum().abs() >= 0.9 * steps.abs().sum())
+
+
+class Autoregression(NamedTuple):
+    """eₜ = Σₖ coefficientsₖ eₜ₋ₖ + innovationₜ."""
+
+    coefficients: tuple[float, ...]
+    evidence: float
+    """Twice the log likelihood that it gains over white noise, less BIC's penalty."""
+
+
+def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
+    """The autoregression of noise that left `residual` (n,) when it was projected off `basis` (n, m).
+
+    Every variable's test shares this one fit, so its order is AIC's, which errs upward. Projection takes persistence
+    out of a series, so the coefficients are moved until simulated series, projected likewise, give the fit that the
+    residual gives. Generalised least squares would do the same for an exogenous basis, but finds a false unit root
+    where the factors and the response share a trend.
+    """
+    series, span, n = residual.double().cpu().numpy()[None], basis.cpu().numpy(), len(residual)
+    orders = np.arange(1, np.clip(n // ROWS_PER_LAG, 1, LONGEST_LAG) + 1)
+    gains = -n * np.cumsum(np.log1p(-(_reflections(series, len(orders)) ** 2)))
+    order = int(orders[np.argmax(gains - 2 * orders)])
+    seen = np.arctanh(_reflections(series, order))
+    guess, tried = seen, []
+    for _ in range(MATCHING_ROUNDS):
+        coefficients = _coefficients(np.tanh(guess))
+        mismatch = seen - np.arctanh(_reflections(projected_series(coefficients, span), order))
+        tried.append((np.linalg.norm(mismatch), tuple(coefficients.tolist())))
+        guess = guess + mismatch
+    return Autoregression(min(tried)[1], float(np.max(gains - np.log(n) * orders)))  # later rounds can stray
+
+
+def projected_series(coefficients: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Series (·, n) of the autoregression with unit innovations, always the same ones, projected off `basis`."""
+    n = len(basis)
+    innovations = np.random.default_rng(0).standard_normal((1 + SIMULATED_VALUES // n, n + 2 * len(coefficients)))
+    series = signal.lfilter([1], [1, *-coefficients], innovations)[:, -n:]
+    return series - series @ basis @ basis.T
+
+
+def _reflections(series: np.ndarray, order: int) -> np.ndarray:
+    """Burg's partial autocorrelations (order,), pooled over `series` (·, n)."""
+    forward, backward, reflections = series, series, np.zeros(order)
+    for lag in range(order):
+        forward, backward = forward[:, 1:], backward[:, :-1]
+        energy = np.einsum("ij,ij", forward, forward) + np.einsum("ij,ij", backward, backward)
+        reflections[lag] = reflection = 2 * np.einsum("ij,ij", forward, backward) / (energy * (1 + 1e-9) + 1e-30)
+        forward, backward = forward - reflection * backward, backward - reflection * forward
+    return reflections
+
+
+def _coefficients(reflections: np.ndarray) -> np.ndarray:
+    """Levinson's recursion. Any partial autocorrelations inside (−1, 1) give a stationary series."""
+    coefficients = np.zeros(0)
+    for reflection in reflections:
+        coefficients = np.append(coefficients - reflection * coefficients[::-1], reflection)
+    return coefficients

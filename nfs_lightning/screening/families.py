@@ -1,0 +1,211 @@
+"""Families: what a screen is about. Each gives a loss, a working residual, and the law of that residual."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from nfs_lightning.inference import check_loss
+from nfs_lightning.inference.tails import Law
+from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.screening.factors import skewed_right
+from nfs_lightning.screening.projector import Projector
+from nfs_lightning.settings.screen import ScreenSettings
+
+WILD = 4
+"""A wild response is this many times as far from the median as 98% of them are: nine standard deviations, if normal."""
+LEAST_ROWS_BEYOND = 10
+LOG_ODDS_PRIOR = 2.5
+"""The prior deviation of a log odds ratio per standard deviation. It keeps a fit finite under separation."""
+
+
+class Loss(NamedTuple):
+    """What a trunk minimises."""
+
+    of: Callable[[Tensor, Tensor], Tensor]
+    """From changes to the fit (…, rows), and the places of those rows, to each row's loss."""
+    unit: float
+    """One unit of change, on the scale of the fit."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The conditional mean, and the interface of every family. `fitted` values (n,) are on the scale of `y`'s model."""
+
+    response: Tensor
+    """In the user's units, float64 (n,)."""
+    clip: bool = False
+
+    label = ""
+    """Tells apart the families of one screen."""
+    has_free_variance = True
+    """Whether the noise's variance needs a model of its own."""
+
+    @cached_property
+    def fence(self) -> float:
+        """How far from what is expected a response may lie before it is clipped: one typo would drown every effect."""
+        deviation = (self.response - self.response.median()).abs()
+        fence = WILD * float(deviation.kthvalue(int(0.98 * len(deviation))).values)
+        return fence if self.clip and fence > 0 else math.inf
+
+    @cached_property
+    def clipped(self) -> Tensor:
+        centre = self.response.median()
+        return self.response.clamp(centre - self.fence, centre + self.fence)
+
+    @cached_property
+    def unit(self) -> float:
+        """The user's units in one unit of `y`. Its sign keeps the response's own sign from mattering."""
+        values, _, _, deviation = standardise(self.clipped[None])
+        return float(deviation * skewed_right(values))
+
+    @cached_property
+    def y(self) -> Tensor:
+        return (self.clipped - self.clipped.median()) / self.unit
+
+    def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
+        """The best fit that is `offset` plus a function in the projector's basis."""
+        return self.y - projector(self.y - offset)
+
+    def loss(self, fitted: Tensor) -> Loss:
+        """The loss of changes to the `fitted` values, in units of the residual's spread."""
+        residual = self.y - fitted
+        target = (residual / residual.std()).float()
+        return Loss(lambda change, rows: (target[rows] - change).square(), float(residual.std()))
+
+    def misfit(self, fitted: Tensor) -> Tensor:
+        """Values in units of `y` whose mean moves one for one with what is tested."""
+        return self.y - fitted
+
+    def information(self, fitted: Tensor) -> Tensor:
+        """Each row's weight. The misfit over it is the working residual."""
+        return torch.ones_like(fitted)
+
+    def least_variance(self, fitted: Tensor, freedom: int) -> float:
+        """What the family itself says the noise's variance is at least, over the residual's."""
+        return 1e-6
+
+    def law(self, fitted: Tensor, standardised: Tensor) -> Law:
+        """The law of the noise, of which the `standardised` residuals are a sample."""
+        return Law.empirical(standardised)
+
+
+@dataclass(frozen=True)
+class Binary(Mean):
+    """The chance of one of two values, fitted as log odds."""
+
+    has_free_variance = False
+
+    @cached_property
+    def unit(self) -> float:
+        return math.copysign(float(self.response.max() - self.response.min()), super().unit)
+
+    @cached_property
+    def y(self) -> Tensor:
+        return (self.response == (self.response.max() if self.unit > 0 else self.response.min())).double()
+
+    def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
+        design, start = projector.basis * len(self.y) ** 0.5, self.y.mean().logit() + offset
+        point, prior = design.new_zeros(design.shape[1]), LOG_ODDS_PRIOR**-2
+        for _ in range(50):
+            fitted = start + design @ point
+            hessian = (design.T * self.information(fitted)) @ design + prior * torch.eye(len(point)).to(point)
+            step = torch.linalg.solve(hessian, self.misfit(fitted) @ design - prior * point)
+            point += step / max(1.0, float(step.norm()))  # Newton's method overshoots from afar
+            if step.norm() < 1e-9:
+                break
+        return start + design @ point
+
+    def loss(self, fitted: Tensor) -> Loss:
+        signs, start = (1 - 2 * self.y).float(), fitted.float()
+        return Loss(lambda change, rows: softplus(signs[rows] * (start[rows] + change)), 1.0)
+
+    def misfit(self, fitted: Tensor) -> Tensor:
+        return self.y - fitted.sigmoid()
+
+    def information(self, fitted: Tensor) -> Tensor:
+        chance = self._believed(fitted).sigmoid()
+        return chance * (1 - chance)
+
+    def least_variance(self, fitted: Tensor, freedom: int) -> float:
+        """Where the fit separates the two values, the residuals vanish, but not for want of noise."""
+        return freedom / float((self.misfit(fitted).square() / self.information(fitted)).sum())
+
+    def law(self, fitted: Tensor, standardised: Tensor) -> Law:
+        return Law.bernoulli(self._believed(fitted))
+
+    def _believed(self, fitted: Tensor) -> Tensor:
+        """n rows cannot show that a chance is much below 1/n."""
+        return fitted.clamp(-math.log(2 * len(fitted)), math.log(2 * len(fitted)))
+
+
+@dataclass(frozen=True)
+class Quantile(Mean):
+    """A conditional quantile, under the smoothed check loss."""
+
+    level: float = 0.5
+
+    has_free_variance = False
+
+    def __post_init__(self) -> None:
+        check_loss.require_rows_beyond(self.level, LEAST_ROWS_BEYOND, len(self.response))
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return f"q{self.level:g}"
+
+    @cached_property
+    def unit(self) -> float:
+        return float(check_loss.robust_spread(self.response))
+
+    def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
+        """The bandwidth follows the residual's spread, so the fit is repeated as that settles."""
+        n, fitted = len(self.y), torch.zeros_like(self.y)
+        centred = projector.basis - projector.basis.mean(0)
+        design = torch.cat([centred.new_ones(n, 1), torch.linalg.svd(centred, False)[0][:, :-1] * n**0.5], 1)
+        for _ in range(4):
+            point = check_loss.fit_quantile(
+                design, self.y - offset, self.level, self._smoothing * self._spread(fitted)
+            ).point
+            fitted = offset + design @ point
+        return fitted
+
+    def loss(self, fitted: Tensor) -> Loss:
+        spread = self._spread(fitted)
+        target = ((self.y - fitted) / spread).clamp(-30, 30).float()  # further out, only a row's sign matters
+        smoothed = partial(check_loss.smoothed_check_loss, quantile=self.level, bandwidth=self._smoothing)
+        return Loss(lambda change, rows: smoothed(target[rows] - change), spread)
+
+    def misfit(self, fitted: Tensor) -> Tensor:
+        """The loss's score over the residual's density at zero."""
+        residual, bandwidth = self.y - fitted, self._smoothing * self._spread(fitted)
+        density = check_loss.kernel_density(residual, bandwidth).mean().clamp(min=1e-6)
+        return check_loss.check_score(residual, self.level, bandwidth) / density
+
+    @property
+    def _smoothing(self) -> float:
+        """The bandwidth, in units of the residual's spread."""
+        n = len(self.response)
+        return math.sqrt(self.level * (1 - self.level)) * (math.log(n) / n) ** 0.25
+
+    def _spread(self, fitted: Tensor) -> float:
+        """The residual's robust spread, which stays positive when most residuals are tied."""
+        n, residual = len(fitted), self.y - fitted
+        deviation = (residual - residual.median()).abs()
+        return max(1.4826 * float(deviation.median()), float(deviation.kthvalue(int(0.9 * n)).values) / 20, 1e-6)
+
+
+Family = Mean
+
+
+def families_of(response: Tensor, settings: ScreenSettings) -> list[Family]:
+    """One family for the mean, or one for each quantile."""
+    if settings.quantile:
+        return [Quantile(response, level=level) for level in settings.quantile]
+    is_binary = settings.trunk and len(response.unique()) == 2
+    return [Binary(response) if is_binary else Mean(response, settings.clip_outliers)]

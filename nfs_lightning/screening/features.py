@@ -1,0 +1,114 @@
+"""The features ψ of a block of variables, and their normal equations. The omnibus and the solved heads share both."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from nfs_lightning.runtime.blocks import Block
+from nfs_lightning.screening.conditioning import Conditioning
+from nfs_lightning.screening.curves import CURVES, curve_derivatives, curves
+from nfs_lightning.screening.design import Modifiers
+from nfs_lightning.screening.gram import moments
+from nfs_lightning.screening.smoothing import BOUND, interior
+from nfs_lightning.screening.variables import Variables
+
+
+class Layout(NamedTuple):
+    """Where each kind of feature lies in ψ."""
+
+    line: slice
+    """The own part u."""
+    common: slice
+    """Curves of the common part. A curve in x has a mean given the factors, and these take it out."""
+    own: slice
+    """Curves of u's normal scores v, of which the first is v."""
+    singles: slice
+    products: slice
+    """v times each modifier."""
+    measured: slice
+    """Curves of the normal scores of x."""
+
+    @classmethod
+    def of(cls, modifiers: Modifiers) -> Self:
+        sizes = [1, CURVES, CURVES, modifiers.n_single, len(modifiers.names) - modifiers.n_single, CURVES]
+        return cls(*(slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))))
+
+    @property
+    def modified(self) -> slice:
+        return slice(self.singles.start, self.products.stop)
+
+    @property
+    def size(self) -> int:
+        return self.measured.stop
+
+
+class Features:
+    """ψ (B, k, n), scaled by each row's precision and projected off P, with the response that it is fitted to."""
+
+    def __init__(self, block: Block, conditioning: Conditioning) -> None:
+        self.conditioning, self.noise, self.modifiers = conditioning, conditioning.noise, conditioning.design.modifiers
+        self.variables = Variables(block, conditioning.projector)
+        self.projector, self.layout = self.noise.projector.on(block.observed), Layout.of(self.modifiers)
+        self.scores = self.variables.own.clamp(-BOUND, BOUND) if conditioning.raw else self.variables.own_scores
+        """The coordinate (B, n) in which heads are differentiated."""
+        self._slopes: dict[float, Tensor] = {}
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def unprojected(self) -> Tensor:
+        variables, layout = self.variables, self.layout
+        features = self.scores.new_empty(len(self), layout.size, self.scores.shape[1])
+        features[:, 0] = variables.own
+        spread = variables.common.norm(dim=1, keepdim=True) / variables.count[:, None].clamp(min=1).sqrt()
+        curves(variables.common / spread.clamp(min=1e-4), out=features[:, layout.common])
+        curves(self.scores, out=features[:, layout.own])
+        torch.mul(self.scores[:, None], self.modifiers.values, out=features[:, layout.modified])
+        curves(variables.value_scores, out=features[:, layout.measured])
+        return features
+
+    @cached_property
+    def values(self) -> Tensor:
+        return self.projector.project_(self.unprojected())
+
+    @cached_property
+    def products(self) -> Tensor:
+        """ψψᵀ (B, k, k)."""
+        return self.values @ self.values.mT
+
+    @cached_property
+    def response(self) -> Tensor:
+        """(n,) or (B, n)."""
+        return self.noise.background.response(self.variables, self.values[:, self.layout.line])
+
+    @cached_property
+    def moments(self) -> Tensor:
+        """ψR (B, k)."""
+        return moments(self.values, self.response)
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        """Of the moments under the null, (B, k, k)."""
+        excess = self.conditioning.excess
+        modelled = self.products if excess is None else self.products * (excess[:, None] * excess).sqrt()
+        return self.noise.covariance(self.values, modelled, self.response)
+
+    @property
+    def value_slope(self) -> Tensor:
+        """How far x's normal scores move with u's, (B, 1): the own part's share of x's deviation."""
+        return self.variables.own_deviation.clamp(max=1).float()[:, None]
+
+    def interior(self, bandwidth: float, rows: Tensor | slice = slice(None)) -> Tensor:
+        """One on the observed rows of the interior set, else zero: (B, rows)."""
+        return self.projector.masked(interior(self.scores[:, rows], bandwidth).float(), rows)
+
+    def curve_slopes(self, bandwidth: float) -> Tensor:
+        """The smoothed derivatives (B, 2 · CURVES, n) of the own and the measured curves, zero outside the interior."""
+        if bandwidth not in self._slopes:
+            both = torch.stack([self.scores, self.variables.value_scores], 1).flatten(0, 1)
+            slopes = curve_derivatives(both, bandwidth).view(len(self), 2, CURVES, -1)
+            inside = self.interior(bandwidth)
+            self._slopes[bandwidth] = slopes.mul_(torch.stack([inside, inside * self.value_slope], 1)[:, :, None])
+        return self._slopes[bandwidth].flatten(1, 2)

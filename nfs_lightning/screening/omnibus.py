@@ -1,0 +1,61 @@
+"""The omnibus: one p-value for a trend, a curve or an interaction with the factors."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nfs_lightning.screening.features import Features, Layout
+from nfs_lightning.screening.score_test import Component, ScoreTest
+
+SHAPES = ("trend", "curve", "interaction")
+HALF_ROWS = 25
+"""A variable that rests on this many rows spends half of its level on the linear trend, and one on fewer, more."""
+RANK_SHARE = 0.1
+"""Of that, this much goes to the trend in its ranks, in case those few rows are merely wild."""
+
+
+class Omnibus(NamedTuple):
+    p_values: Tensor
+    shapes: Tensor
+    """The loudest component's place in SHAPES."""
+    trend_log_p_values: Tensor
+    """Of the linear trend alone."""
+
+
+def components(layout: Layout) -> list[Component]:
+    """The two trends that a rare variable needs come first. The weights share out the level."""
+    places = range(layout.size)
+    own, measured, common = places[layout.own], places[layout.measured], places[layout.common]
+    in_own, in_measured = (*common, *own, *places[layout.modified]), (*common, *measured)
+    return [
+        Component([0], (0,), 0.12, "trend"),
+        Component(measured[:1], in_measured, 0.02, "trend"),
+        Component(own[:1], in_own, 0.10, "trend"),
+        Component(own[1:2], in_own, 0.07, "curve"),
+        Component(own[1:], in_own, 0.12, "curve"),
+        Component(own, in_own, 0.10),
+        Component(measured[1:2], in_measured, 0.08, "curve"),
+        Component(measured[1:], in_measured, 0.12, "curve"),
+        Component(measured, in_measured, 0.05),
+        Component(places[layout.singles], in_own, 0.13, "interaction"),
+        Component(places[layout.products], in_own, 0.09, "interaction"),
+    ]
+
+
+def omnibus(features: Features) -> Omnibus:
+    """Test the parts of the solved regression head, from the same normal equations that fit it."""
+    variables, parts = features.variables, components(features.layout)
+    test = ScoreTest(
+        features.conditioning, features.values, features.response, parts, features.moments, features.covariance
+    )
+    rare = (1 / (1 + (variables.resting_rows / HALF_ROWS) ** 2)).cpu().numpy()[:, None]
+    weights = (1 - rare) * [component.weight for component in test.components]
+    weights[:, :2] += rare * [1 - RANK_SHARE, RANK_SHARE]
+    p_values = test.log_p_values.new_tensor(test.p_values(weights))
+
+    shaped = [(place, SHAPES.index(part.shape)) for place, part in enumerate(test.components) if part.shape]
+    places, shapes = torch.tensor(shaped, device=p_values.device).T
+    loudness = (test.log_p_values - p_values.new_tensor(np.log(weights + 1e-30))).nan_to_num(torch.inf)
+    return Omnibus(variables.where_tested(p_values), shapes[loudness[:, places].argmin(1)], test.log_p_values[:, 0])

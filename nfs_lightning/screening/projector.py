@@ -1,0 +1,125 @@
+"""The projector: taking out of any feature what the conditioning set explains. Only it knows of gaps and weights."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+def orthonormal_basis(columns: Tensor) -> Tensor:
+    """An orthonormal basis (n, rank) for the span of `columns` (n, m), strongest direction first."""
+    strengths, directions = torch.linalg.eigh(columns.T @ columns)
+    kept = strengths > 1e-11 * strengths[-1:].clamp(min=1)
+    return torch.linalg.qr(columns @ directions[:, kept].flip(1)).Q
+
+
+@dataclass(frozen=True)
+class Projector:
+    """Weighs each row, takes the least-squares residual on `basis`, and allows for each row's noise.
+
+    A feature is multiplied by the noise's deviation and a response is divided by it. Their product, the score, stays as
+    it is, while the response gets unit variance and the features' Gram matrix becomes the covariance of their scores.
+    """
+
+    basis: Tensor
+    """Orthonormal float64 (n, m), for the weighted rows."""
+    scales: Tensor | None = None
+    """The root of each row's weight (n,), with mean square one. None for equal weights."""
+    spreads: Tensor | None = None
+    """The deviation of each row's noise (n,), with mean square one. None if it is the same."""
+    observed: Tensor | None = None
+    """The rows (B, n) on which each of B variables is projected. None for all."""
+
+    @classmethod
+    def off(cls, functions: Tensor) -> Self:
+        """The projector off a constant and `functions` (k, n)."""
+        return cls(orthonormal_basis(torch.cat([functions.new_ones(1, functions.shape[1]), functions]).T))
+
+    def weighted(self, scales: Tensor) -> Self:
+        if scales.max() == scales.min():
+            return self
+        scales = scales / scales.square().mean().sqrt()
+        return replace(self, basis=torch.linalg.qr(self.basis * scales[:, None]).Q, scales=scales)
+
+    def with_variances(self, variances: Tensor) -> Self:
+        return replace(self, spreads=(variances / variances.mean()).sqrt())
+
+    def on(self, observed: Tensor | None) -> Self:
+        """The projector for a block of variables with gaps."""
+        return self if observed is None else replace(self, observed=observed)
+
+    @property
+    def freedom(self) -> int:
+        return self.basis.shape[0] - self.basis.shape[1]
+
+    @cached_property
+    def kept(self) -> Tensor:
+        """The share (n,) of each row's noise variance that its residual has: 1 − leverage, if all are alike."""
+        variances = torch.ones_like(self.basis[:, 0]) if self.spreads is None else self.spreads.square()
+        gained = torch.linalg.vecdot(self.basis @ (self.basis.T * variances @ self.basis), self.basis) / variances
+        return (1 - 2 * self.basis.square().sum(1) + gained).clamp(min=0.02)
+
+    @property
+    def outside_residuals(self) -> Tensor:
+        """An orthonormal basis (n, m) of the directions in which a projected response is zero."""
+        return self.basis if self.spreads is None else torch.linalg.qr(self.basis * self.spreads[:, None]).Q
+
+    @cached_property
+    def normal_concentration(self) -> float:
+        """Σa⁴ for the unit vector a of a normal feature, once its rows are weighed."""
+        return 3 * (1 if self.scales is None else float(self.scales.pow(4).mean())) / len(self.basis)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """The projected copy of `features` (…, n). With gaps they are (B, n) or (B, k, n), and zero in the gaps."""
+        return self.project_(features.clone(memory_format=torch.contiguous_format))
+
+    def project_(self, features: Tensor) -> Tensor:
+        """As a call, in place."""
+        features = self._take_out(features if self.scales is None else features.mul_(self.scales.to(features)))
+        return features if self.spreads is None else features.mul_(self.spreads.to(features))
+
+    def response(self, values: Tensor) -> Tensor:
+        """The projected copy of responses (…, n)."""
+        weighted = values if self.scales is None else values * self.scales.to(values)
+        return self.like_residual(weighted if self.spreads is None else weighted / self.spreads.to(values))
+
+    def like_residual(self, noise: Tensor) -> Tensor:
+        """What the fit would leave of `noise` (…, n) that has unit variance."""
+        spreads = 1 if self.spreads is None else self.spreads.to(noise)
+        return self._take_out((noise * spreads).contiguous()) / spreads
+
+    def scaled(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Features (…, rows) with their rows weighed and spread, and not projected."""
+        for factors in self.scales, self.spreads:
+            values = values if factors is None else values * factors[rows].to(values)
+        return values
+
+    def masked(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """`values` (B, rows) with zeros in each variable's gaps."""
+        return values if self.observed is None else values * self.observed[:, rows]
+
+    def _take_out(self, features: Tensor) -> Tensor:
+        basis = self.basis if features.dtype == torch.float64 else self._single_basis
+        flat = features.view(-1, len(basis))
+        if self.observed is None:
+            flat.addmm_(flat @ basis, basis.T, alpha=-1)
+            return features
+        stacked, observed = features.view(len(self.observed), -1, len(basis)), self.observed[:, None].to(features)
+        coefficients = (stacked.mul_(observed) @ basis).double() @ self._observed_gram_inverse
+        flat.addmm_(coefficients.to(flat).flatten(0, 1), basis.T, alpha=-1)
+        return stacked.mul_(observed).view_as(features)
+
+    @cached_property
+    def _single_basis(self) -> Tensor:
+        return self.basis.float()
+
+    @cached_property
+    def _observed_gram_inverse(self) -> Tensor:
+        """(PᵀP)⁻¹ over each variable's observed rows, (B, m, m). Over all rows it is the identity."""
+        assert self.observed is not None
+        gaps = (~self.observed).float()
+        is_gap, rows = gaps.topk(int(gaps.sum(1).max()), dim=1, sorted=False)
+        lost = self.basis[rows] * is_gap[..., None]
+        return torch.linalg.inv((1 + 1e-8) * torch.eye(self.basis.shape[1]).to(lost) - lost.mT @ lost)

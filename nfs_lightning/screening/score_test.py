@@ -1,0 +1,96 @@
+"""Score tests on a few features per subject, each with its own tail, and their combination into one p-value."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nfs_lightning.inference.multiplicity import cauchy_combination
+from nfs_lightning.screening.conditioning import Conditioning
+from nfs_lightning.screening.gram import Gram, moments
+from nfs_lightning.screening.noise import Scores
+
+NOTABLE = 0.2
+"""Above this p-value the normal tail serves. The exact one takes over smoothly, and wholly from half of it down."""
+
+
+class Component(NamedTuple):
+    """One test: of `features`, given those before them in `chain`. Both hold places in ψ."""
+
+    features: Sequence[int]
+    chain: tuple[int, ...]
+    weight: float
+    shape: str = ""
+
+
+class ScoreTest:
+    """Tests whether `response`, (n,) or (B, n), is correlated with `features` (B, k, n), both projected off P.
+
+    A component's statistic is sᵀV⁻¹s. For independent rows, that is the drop in the weighted square loss when its
+    features join the fit. `scores` s (B, k) and their `covariance` V (B, k, k) are computed unless they are given.
+    """
+
+    def __init__(
+        self,
+        conditioning: Conditioning,
+        features: Tensor,
+        response: Tensor,
+        components: Sequence[Component],
+        scores: Tensor | None = None,
+        covariance: Tensor | None = None,
+    ) -> None:
+        self.conditioning, self.features, self.response = conditioning, features, response
+        self.components = [component for component in components if component.features]
+        self.scores = moments(features, response) if scores is None else scores
+        self.covariance = score_covariance(conditioning, features, response) if covariance is None else covariance
+
+    def p_values(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """The Cauchy combination (B,) of the components, by their own weights or others (B, C). NaN if none can run."""
+        weights = np.array([component.weight for component in self.components]) if weights is None else weights
+        return cauchy_combination(self.log_p_values.exp().cpu().numpy(), weights)
+
+    @cached_property
+    def log_p_values(self) -> Tensor:
+        """Each component's, (B, C). NaN where its features add nothing to those before them."""
+        whitening, kept, membership = self._whitening()
+        whitened = moments(whitening, self.scores)
+        statistics, freedom = whitened.square() @ membership.T, kept @ membership.T
+        noise, excess = self.conditioning.noise, self.conditioning.trend_excess
+        log_p_values = noise.normal_log_p_values(statistics, freedom, excess).masked_fill_(freedom == 0, torch.nan)
+
+        subjects, _ = notable = (log_p_values < np.log(NOTABLE)).nonzero(as_tuple=True)
+        if len(subjects):
+            fits = ((whitened[:, None] * membership) @ whitening @ self.features)[notable]
+            lengths = fits.norm(dim=1)
+            responses = self.response if self.response.ndim == 1 else self.response[subjects]
+            statistics, directions = statistics[notable], fits.div_(lengths[:, None])
+            concentration = directions.square().norm(dim=1).square()
+            scores = Scores(statistics, freedom[notable], directions, responses, statistics / lengths, concentration)
+            exact = noise.log_p_values(scores, self.conditioning.law, excess)
+            normal = log_p_values[notable]
+            log_p_values[notable] = normal.lerp(exact, ((np.log(NOTABLE) - normal) / np.log(2)).clamp(max=1))
+        return log_p_values
+
+    def _whitening(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Every chain's whitening stacked (B, K, k), which rows are kept (B, K), and each component's rows (C, K)."""
+        chains = list(dict.fromkeys(component.chain for component in self.components))
+        count, size, n = self.features.shape
+        whitening, kept, start = self.scores.new_zeros(count, sum(map(len, chains)), size), [], 0
+        for chain in chains:
+            places = torch.tensor(chain, device=whitening.device)
+            gram = Gram.from_products(self.covariance[:, places[:, None], places], n)
+            whitening[:, start : (start := start + len(chain)), places] = gram.whitening
+            kept.append(gram.kept)
+        rows = [(chain, place) for chain in chains for place in chain]
+        membership = [
+            [chain == each.chain and place in each.features for chain, place in rows] for each in self.components
+        ]
+        return whitening, torch.cat(kept, 1), whitening.new_tensor(membership)
+
+
+def score_covariance(conditioning: Conditioning, features: Tensor, response: Tensor) -> Tensor:
+    """The covariance (B, k, k) under the null of the scores of any `features` (B, k, n)."""
+    return conditioning.noise.covariance(features, features @ features.mT * conditioning.trend_excess, response)
