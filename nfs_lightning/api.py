@@ -37,6 +37,8 @@ def screen(
     *,
     condition_on: Any = None,
     cluster: Any = None,
+    absorb: Any = None,
+    weights: Any = None,
     groups: Any = None,
     pairs: Sequence[Sequence[Hashable]] = (),
     projection: Any = None,
@@ -55,7 +57,9 @@ def screen(
         X: The candidates, one row per observation: an array, tensor, DataFrame, sparse matrix, AnnData or file.
         y: The response, or several: values, or names of columns of `X`.
         condition_on: Known covariates to hold fixed: values, or names of columns of `X`.
-        cluster: Labels, or the name of their column. Rows with the same label may depend on each other.
+        cluster: One or two columns of labels, or their names. Rows that share a label may depend on each other.
+        absorb: Columns of labels, or their names, whose fixed effects are removed.
+        weights: Sampling weights, or the name of their column.
         groups: Sets to test as wholes: `{group: members}`, a dict or Series `{variable: group}`, or a label per column.
         pairs: Pairs of variables to test for interaction.
         projection: Your own weights W, a row per variable and a column per factor.
@@ -75,7 +79,7 @@ def screen(
         InputError: For faulty data or settings.
     """
     chosen = ScreenSettings.from_keywords(settings)
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on, cluster=cluster)
+    dataset = _dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
@@ -127,6 +131,9 @@ def select(
     y: Any = None,
     *,
     condition_on: Any = None,
+    cluster: Any = None,
+    absorb: Any = None,
+    weights: Any = None,
     logger: Logger | None = None,
     progress: bool = False,
     accelerator: Any = DeviceSettings.accelerator,
@@ -141,7 +148,7 @@ def select(
         A `SelectResult`, or a dict of them by target if `y` has several columns.
     """
     chosen = SelectSettings.from_keywords(settings)
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on)
+    dataset = _dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
         return [run_select(dataset, name, chosen, team.device, advance) for name in dataset.responses]
@@ -153,6 +160,10 @@ def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     """Open a result that `save` or the command line wrote. Nothing in the file is executed."""
     schemas: Any = screening.SCHEMA, selection.SCHEMA
     return load_checkpoint(path, *schemas)
+
+
+def _dataset(X: Any, y: Any, **held: Any) -> Dataset:
+    return X if isinstance(X, Dataset) else as_dataset(X, y, **held)
 
 
 def _run(

@@ -43,7 +43,7 @@ COMMANDS = {
         "Test new variables of the same rows against a saved screen.",
         ("checkpoint", "data"),
         (ReadingSettings, RunSettings, RetestSettings, SetSettings, DeviceSettings),
-        unused=("target", "condition_on", "response", "lead"),
+        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "lead"),
     ),
     "select": Command(
         "Choose a short linear model for a quantile of the target.",
@@ -59,7 +59,7 @@ HEADINGS = {
     ScreenSettings: "the test",
     SelectSettings: "the selection",
     RetestSettings: "earlier results",
-    DesignSettings: "clusters and factors",
+    DesignSettings: "outside factors",
     SetSettings: "groups and pairs",
     DeviceSettings: "devices",
 }

@@ -46,7 +46,7 @@ class Call:
 
 def screen(request: Request) -> Call:
     design, reading = request.settings(DesignSettings), request.settings(ReadingSettings)
-    dataset = as_dataset(request.values["data"], cluster=design.cluster, reading=reading)
+    dataset = as_dataset(request.values["data"], reading=reading)
     arguments = {"X": dataset, **_sets(request, dataset.candidates.names), **request.keywords(ScreenSettings)}
     if design.projection:
         arguments["projection"] = read_table(design.projection)

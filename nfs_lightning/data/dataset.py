@@ -1,9 +1,9 @@
 """Everything that one analysis needs from the user's data, aligned by row."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -33,12 +33,16 @@ class Dataset:
     covariates: pd.DataFrame
     """Float64, possibly no columns. A text covariate becomes indicators named `name=level`, less the first level."""
     clusters: np.ndarray | None = None
-    """Integer codes (n,), −1 for a gap."""
+    """Integer codes (n, ways) for one or two ways of clustering, −1 for a gap."""
+    absorbed: np.ndarray | None = None
+    """Integer codes (n, k) of the levels of k fixed effects, −1 for a gap."""
+    weights: np.ndarray | None = None
+    """Float64 sampling weights (n,) as they were given, which are positive on the usable rows."""
     notes: tuple[str, ...] = ()
     """Sentences for the summary on what reading assumed."""
 
     def usable_rows(self, target: object) -> tuple[np.ndarray, tuple[str, ...]]:
-        """Positions of the rows that have `target`, every covariate and a cluster, and notes that count the rest.
+        """Positions of the rows that have `target` and all that is held with it, and notes that count the rest.
 
         Raises an InputError if too few are left or the response is constant on them.
         """
@@ -48,7 +52,11 @@ class Dataset:
             "a gap in a covariate": self.covariates.isna().to_numpy().any(axis=1),
         }
         if self.clusters is not None:
-            gaps["no cluster"] = self.clusters < 0
+            gaps["no cluster"] = (self.clusters < 0).any(axis=1)
+        if self.absorbed is not None:
+            gaps["a gap in a fixed effect"] = (self.absorbed < 0).any(axis=1)
+        if self.weights is not None:
+            gaps["no weight, or a weight of zero"] = ~(self.weights > 0)
 
         usable, notes = np.ones(len(response), dtype=bool), []
         for reason, lacking in gaps.items():
@@ -69,13 +77,17 @@ class Dataset:
         dates = None if self.candidates.ids is None else as_dates(self.candidates.ids)
         if dates is None or dates.is_monotonic_increasing:
             return self
-        order = dates.argsort()
-        return type(self)(
-            self.candidates.take_rows(order),
-            self.responses.iloc[order].reset_index(drop=True),
-            self.covariates.iloc[order].reset_index(drop=True),
-            None if self.clusters is None else self.clusters[order],
-            (*self.notes, DATE_ORDER_NOTE),
+        return replace(self.take_rows(dates.argsort()), notes=(*self.notes, DATE_ORDER_NOTE))
+
+    def take_rows(self, positions: np.ndarray) -> Self:
+        return replace(
+            self,
+            candidates=self.candidates.take_rows(positions),
+            responses=self.responses.iloc[positions].reset_index(drop=True),
+            covariates=self.covariates.iloc[positions].reset_index(drop=True),
+            clusters=None if self.clusters is None else self.clusters[positions],
+            absorbed=None if self.absorbed is None else self.absorbed[positions],
+            weights=None if self.weights is None else self.weights[positions],
         )
 
 
@@ -105,14 +117,19 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
     return columns, tuple(notes)
 
 
-def assemble(
-    candidates: Columns,
-    responses: Sequence[Variable],
-    covariates: Sequence[Variable],
-    cluster: Variable | None,
-    notes: Sequence[str],
-) -> Dataset:
+class Roles(NamedTuple):
+    """The variables that are not candidates, by the part that they play."""
+
+    responses: Sequence[Variable]
+    covariates: Sequence[Variable] = ()
+    clusters: Sequence[Variable] = ()
+    absorbed: Sequence[Variable] = ()
+    weights: Sequence[Variable] = ()
+
+
+def assemble(candidates: Columns, roles: Roles, notes: Sequence[str]) -> Dataset:
     """Encode variables that are already aligned with the candidates."""
+    responses, covariates = roles.responses, roles.covariates
     for variable in responses:
         if variable.kind == "dates" or (len(variable.levels) > 2 and not variable.fault):
             holds = listed(variable.levels) or "dates"
@@ -123,14 +140,32 @@ def assemble(
         for variable in responses
         if len(variable.levels) == 2
     ]
-    spellings = [note for variable in (*responses, *covariates, cluster) if variable for note in variable.notes]
+    spellings = [note for role in roles for variable in role for note in variable.notes]
+    if roles.absorbed:
+        codings.append(f"The fixed effects of {listed([each.name for each in roles.absorbed])} are absorbed.")
+    codings += [f"Rows are weighted by {quoted(each.name)}." for each in roles.weights]
     return Dataset(
         candidates,
         _checked_frame([(variable.name, variable.measured()) for variable in responses], candidates),
         _checked_frame([column for variable in covariates for column in _indicators(variable)], candidates),
-        None if cluster is None else pd.factorize(cluster.values, sort=True)[0],
+        _codes(roles.clusters),
+        _codes(roles.absorbed),
+        _weights(roles.weights[0], candidates) if roles.weights else None,
         tuple(dict.fromkeys([*notes, *spellings, *codings])),
     )
+
+
+def _codes(labels: Sequence[Variable]) -> np.ndarray | None:
+    return np.column_stack([pd.factorize(each.values, sort=True)[0] for each in labels]) if labels else None
+
+
+def _weights(variable: Variable, candidates: Columns) -> np.ndarray:
+    name, values = quoted(variable.name), variable.measured()
+    require(variable.kind == "numbers", f"The weights {name} must be numbers, not {variable.kind}.")
+    weights = _checked_frame([(variable.name, values)], candidates).to_numpy()[:, 0]
+    if len(negative := weights[weights < 0]):
+        raise InputError(f"The weights {name} are negative in {counted(len(negative), 'row')}, as in {negative[0]:g}.")
+    return weights
 
 
 def _indicators(covariate: Variable) -> list[tuple[Hashable, np.ndarray]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from nfs_lightning.data.alignment import later_rows, match_rows
 from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.dataset import Dataset, assemble, candidate_columns
+from nfs_lightning.data.dataset import Dataset, Roles, assemble, candidate_columns
 from nfs_lightning.data.formats import naming
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.objects import as_table
@@ -23,6 +23,8 @@ from nfs_lightning.settings.reading import ReadingSettings
 
 Argument = Sequence[Hashable] | Table
 """What was given for a role: the names of columns of X, or a table of values."""
+NOUNS = {"y": "target", "condition_on": "covariate", "cluster": "cluster", "absorb": "effect", "weights": "weight"}
+"""What a column of each argument is called."""
 
 
 def as_columns(source: Any) -> Columns:
@@ -31,43 +33,56 @@ def as_columns(source: Any) -> Columns:
 
 
 def as_dataset(
-    X: Any, y: Any = None, *, condition_on: Any = None, cluster: Any = None, reading: ReadingSettings | None = None
+    X: Any,
+    y: Any = None,
+    *,
+    condition_on: Any = None,
+    cluster: Any = None,
+    absorb: Any = None,
+    weights: Any = None,
+    reading: ReadingSettings | None = None,
 ) -> Dataset:
-    """Align the candidates, the responses, the covariates and the clusters. Rows whose ids are dates come in order.
+    """Align the candidates with the responses and all that is held with them. Rows whose ids are dates come in order.
 
-    `y`, `condition_on` and `cluster` are each either values with a row for each row of `X` as it is given, or the
-    names of columns of `X`, which are then not candidates. pandas objects are aligned by their index. `reading`
-    applies to files and objects alike; its `target` and `condition_on` stand in for arguments that are left out.
+    `y` and the keywords are each either values with a row for each row of `X` as it is given, or the names of columns
+    of `X`, which are then not candidates. pandas objects are aligned by their index. `reading` applies to files and
+    objects alike; the columns that it names stand in for arguments that are left out.
     """
     reading = reading or ReadingSettings()
     table = open_table(X, reading)
     targets: Argument = reading.target if y is None else _argument(table, y, "y")
-    known = reading.condition_on if condition_on is None else _argument(table, condition_on, "covariate")
-    units = [] if cluster is None else _argument(table, cluster, "cluster")
-    table, rows = label_and_join(table, reading, _names(table, targets), _names(table, known) + _names(table, units))
+    held = {
+        keyword: named if given is None else _argument(table, given, NOUNS[keyword])
+        for keyword, given, named in [
+            ("condition_on", condition_on, reading.condition_on),
+            ("cluster", cluster, _unsplit(table, reading.cluster)),
+            ("absorb", absorb, reading.absorb),
+            ("weights", weights, [reading.weights] if reading.weights else []),
+        ]
+    }
+    held_names = [name for argument in held.values() for name in _names(table, argument)]
+    table, rows = label_and_join(table, reading, _names(table, targets), held_names)
     if y is None and not targets and reading.response and len(table.annotations) == 1:
         targets = list(table.annotations)
     require(y is not None or targets, "y is missing. Name the response with --target; in Python, pass it or its name.")
 
-    responses = _role(table, rows, targets, "y", "target")
-    covariates = _role(table, rows, known, "condition_on", "covariate")
-    clusters = _role(table, rows, units, "cluster", "cluster")
-    require(responses.variables, "y has no columns.")
-    require(len(clusters.variables) <= 1, f"cluster must be one column, not {len(clusters.variables)}.")
-    unit = next(iter(clusters.variables), None)
+    found = [_role(table, rows, argument, keyword) for keyword, argument in {"y": targets, **held}.items()]
+    roles = Roles(*(role.variables for role in found))
+    require(roles.responses, "y has no columns.")
+    require(len(roles.clusters) <= 2, f"cluster must be one or two columns, not {len(roles.clusters)}.")
+    require(len(roles.weights) <= 1, f"weights must be one column, not {len(roles.weights)}.")
 
-    taken = excluded_columns(table, reading, strict=True) | responses.taken | covariates.taken | clusters.taken
+    taken = excluded_columns(table, reading, strict=True).union(*(role.taken for role in found))
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken)
-    notes += responses.notes + covariates.notes + clusters.notes
+    notes += tuple(note for role in found for note in role.notes)
 
-    outcomes = responses.variables
     if reading.lead:
-        later, note = later_rows(reading.lead, table.n_rows, rows.times, unit)
-        outcomes, notes = [response.take(later) for response in outcomes], (*notes, note)
-    elif both := [each.name for each in outcomes if any(map(each.is_same_as, covariates.variables))]:
+        later, note = later_rows(reading.lead, table.n_rows, rows.times, next(iter(roles.clusters), None))
+        roles, notes = roles._replace(responses=[each.take(later) for each in roles.responses]), (*notes, note)
+    elif both := [each.name for each in roles.responses if any(map(each.is_same_as, roles.covariates))]:
         raise InputError(f"{listed(both)} cannot be both a target and a covariate, except with --lead.")
-    dataset = assemble(candidates, outcomes, covariates.variables, unit, notes).in_date_order()
+    dataset = assemble(candidates, roles, notes).in_date_order()
     for target in dataset.responses:
         dataset.usable_rows(target)
     return dataset
@@ -105,14 +120,19 @@ def _as_names(table: Table, given: Any) -> list[Hashable] | None:
     return list(given) if (known or words) and len(given) != table.n_rows else None
 
 
+def _unsplit(table: Table, names: Sequence[str]) -> Sequence[str]:
+    """`names`, or the one column with commas in its name that the command line split into them."""
+    whole = [name for name in (",".join(names), ", ".join(names)) if len(names) > 1 and name in table.names]
+    return whole or names
+
+
 def _names(table: Table, argument: Argument) -> list[Hashable]:
     return [name for name in argument.names if name in table.names] if isinstance(argument, Table) else [*argument]
 
 
-def _role(table: Table, rows: RowLabels, argument: Argument, keyword: str, role: str) -> _Role:
-    """`keyword` and `role` are for messages."""
+def _role(table: Table, rows: RowLabels, argument: Argument, keyword: str) -> _Role:
     if not isinstance(argument, Table):
-        found = [find_variable(table, name, role) for name in argument]
+        found = [find_variable(table, name, NOUNS[keyword]) for name in argument]
         return _Role([variable for variable, _ in found], {position for _, taken in found for position in taken})
 
     positions, notes = _match(table, rows.ids, argument, keyword)

@@ -45,7 +45,7 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     frame; `lead` shifts the targets. What was assumed is in `frame.attrs["reading_notes"]`.
     """
     settings = ReadingSettings.from_keywords(options)
-    table, rows = label_and_join(open_table(path, settings), settings, settings.target, settings.condition_on)
+    table, rows = label_and_join(open_table(path, settings), settings, settings.target, settings.held)
     frame = _as_frame(table, rows, excluded_columns(table, settings, strict=True))
     targets = [find_variable(table, name, "target")[0] for name in settings.target]
 
@@ -73,8 +73,8 @@ def read_columns(source: Any, settings: ReadingSettings) -> tuple[Columns, tuple
     where the data have them, and `lead` and `response` change nothing, since they concern only the response.
     """
     table = open_table(source, settings)
-    rows = _label(table, settings, settings.target, settings.condition_on)
-    taken = excluded_columns(table, settings) | named_columns(table, [*settings.target, *settings.condition_on])
+    rows = _label(table, settings, settings.target, settings.held)
+    taken = excluded_columns(table, settings) | named_columns(table, [*settings.target, *settings.held])
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken)
     if unmatched := [pattern for pattern in settings.exclude if not positions_matching(table.names, pattern)]:

@@ -14,6 +14,9 @@ class ReadingSettings(Settings):
     target: tuple[str, ...] = option((), "The response column, or several.")
     exclude: tuple[str, ...] = option((), "Columns to leave out: names, or patterns such as 'drug_*'.")
     condition_on: tuple[str, ...] = option((), "Columns to hold fixed as known covariates.")
+    cluster: tuple[str, ...] = option((), "One or two columns whose equal values mark rows that depend on each other.")
+    absorb: tuple[str, ...] = option((), "Columns of labels whose fixed effects are removed, such as firm,year.")
+    weights: str | None = option(None, "The column of sampling weights.")
     id: str | None = option(None, "The column that labels the rows. By default it is found from names and contents.")
     transpose: bool = option(False, "The file has one variable per row and one observation per column.")
     response: str | None = option(None, "A second file with the response and covariates, joined by id.")
@@ -36,6 +39,11 @@ class ReadingSettings(Settings):
         require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
         require(self.thousands != self.decimal, "thousands and decimal must be different marks.")
         self.line_range()
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The columns that have a part other than response or candidate."""
+        return *self.condition_on, *self.cluster, *self.absorb, *filter(None, [self.weights])
 
     def line_range(self) -> tuple[int, int | None]:
         """`lines` as the start and stop of a slice of the lines."""

@@ -30,9 +30,8 @@ class SetSettings(Settings):
 
 @dataclass(frozen=True)
 class DesignSettings(Settings):
-    """What else is known about the rows and the factors."""
+    """What else is known about the factors."""
 
-    cluster: str | None = option(None, "The column whose equal values mark rows that depend on each other.")
     projection: str | None = option(None, "A table of your own weights: a row per variable, a column per factor.")
     unlabelled: str | None = option(None, "A file with other rows of the same variables, to estimate the projection.")
 

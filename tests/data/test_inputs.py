@@ -75,14 +75,14 @@ def test_roles_by_name_leave_the_candidates(tmp_path, source):
     np.testing.assert_array_equal(dataset.responses, X[:, :2])
     assert list(dataset.covariates) == ["c", "site=v", "site=w"]
     np.testing.assert_array_equal(dataset.covariates["site=w"], [0, 0, 1] * 10)
-    np.testing.assert_array_equal(dataset.clusters, table["pen"])
+    np.testing.assert_array_equal(dataset.clusters, table[["pen"]])
 
 
 def test_roles_by_value():
     dataset = as_dataset(X, ["case", "control", None] * 10, condition_on=X[:, :2] ** 2, cluster=list("pq") * 15)
     np.testing.assert_array_equal(dataset.responses["y"], [0, 1, np.nan] * 10)
     assert list(dataset.covariates) == ["covariate0", "covariate1"]
-    assert dataset.clusters.tolist() == [0, 1] * 15
+    assert dataset.clusters.tolist() == [[0], [1]] * 15
     assert list(as_dataset(X, X[:, :2] ** 2).responses) == ["y0", "y1"]
     assert list(as_dataset(frame(), frame()["b"]).candidates.names) == ["a", "c", "d"]
 
@@ -112,6 +112,45 @@ def test_a_repeated_index_means_no_ids():
         np.testing.assert_array_equal(dataset.responses["y"], Y)
     with pytest.raises(InputError, match="more than once"):
         as_dataset(stacked, pd.Series(Y, stacked.index).sort_values())
+
+
+def test_two_clusters_fixed_effects_and_weights_by_name_or_value():
+    labels = pd.DataFrame({"pen": np.arange(N) // 3, "site": list("uvw") * 10})
+    codes, weights = np.column_stack([np.arange(N) // 3, np.arange(N) % 3]), Y**2
+    table = frame().join(labels).assign(w=weights)
+    for dataset in (
+        as_dataset(frame(), Y, cluster=labels, absorb=codes, weights=weights),
+        as_dataset(table, Y, cluster=["pen", "site"], absorb=("pen", "site"), weights="w"),
+    ):
+        assert list(dataset.candidates.names) == list("abcd")
+        np.testing.assert_array_equal(dataset.clusters, codes)
+        np.testing.assert_array_equal(dataset.absorbed, codes)
+        np.testing.assert_array_equal(dataset.weights, weights)
+
+
+def test_rows_without_a_fixed_effect_or_a_weight_are_dropped():
+    dataset = as_dataset(X, Y, absorb=[None, *"ab" * 14, "a"], weights=[1, 0, np.nan, *[2] * 27])
+    rows, notes = dataset.usable_rows("y")
+    assert rows.tolist() == list(range(3, N))
+    assert notes == (
+        "Dropped 1 row with a gap in a fixed effect.",
+        "Dropped 2 rows with no weight, or a weight of zero.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("held", "message"),
+    [
+        ({"weights": Y}, "negative in"),
+        ({"weights": np.full(N, np.inf)}, "not a finite number"),
+        ({"weights": list("ab") * 15}, "must be numbers"),
+        ({"weights": X**2}, "one column, not 4"),
+        ({"cluster": X}, "one or two columns, not 4"),
+    ],
+)
+def test_bad_weights_and_clusters(held, message):
+    with pytest.raises(InputError, match=message):
+        as_dataset(X, Y, **held)
 
 
 def test_usable_rows_counts_each_dropped_row_once():

@@ -124,7 +124,7 @@ def test_levels_that_differ_in_case_or_spacing_are_one(tmp_path):
         np.testing.assert_array_equal(dataset.responses["y"], [1, 0, 1] * 10)
         assert sum("'EAST' as 'East'" in note for note in dataset.notes) == 1
     dataset = as_dataset(frame, "y", condition_on="region", cluster="region")
-    assert (list(dataset.covariates), list(dataset.clusters)) == (["region=Far West"], [0, 1] * 15)
+    assert (list(dataset.covariates), list(dataset.clusters[:, 0])) == (["region=Far West"], [0, 1] * 15)
 
 
 def test_genotypes_keep_their_case():

@@ -88,7 +88,7 @@ def test_anndata_observations_are_never_candidates(tmp_path):
     anndata.AnnData(sparse.csr_matrix(VALUES), observations, genes).write_h5ad(path := tmp_path / "cells.h5ad")
     dataset = as_dataset(path, reading=ReadingSettings(target="age", condition_on=("batch", "e")), cluster="batch")
     assert list(dataset.covariates) == ["batch=1", "batch=2", "e"]
-    assert list(dataset.clusters[:4]) == [0, 1, 2, 0]
+    assert list(dataset.clusters[:4, 0]) == [0, 1, 2, 0]
     assert list(dataset.candidates.ids) == IDS
     np.testing.assert_array_equal(dataset.candidates.read(), VALUES[:, :4])
 

@@ -83,7 +83,7 @@ def test_targets_exclusions_and_clusters_leave_the_candidates(tmp_path):
     frame = DATA.assign(drug_1=1.5, drug_2="x", family=[f"f{i // 2}" for i in range(N)], chr=["1", "2", "X"] * 10)
     dataset = read(tmp_path, frame, "family", target=("y", "b"), exclude="drug_*")
     assert (list(dataset.candidates.names), list(dataset.responses)) == (["a", "chr"], ["y", "b"])
-    assert np.bincount(dataset.clusters).tolist() == [2] * 15
+    assert np.bincount(dataset.clusters[:, 0]).tolist() == [2] * 15
     with pytest.raises(InputError, match="Did you mean 'drug_1'"):
         read(tmp_path, frame, exclude="drug1")
 

@@ -37,7 +37,7 @@ def assert_is_in_date_order(dataset):
     np.testing.assert_array_equal(dataset.candidates.read()[:, :2], ORDERED[["a", "b"]])
     np.testing.assert_array_equal(dataset.responses.iloc[:, 0], ORDERED["y"])
     np.testing.assert_array_equal(dataset.covariates.iloc[:, 0], ORDERED["c"])
-    np.testing.assert_array_equal(dataset.clusters, ORDERED["pen"])
+    np.testing.assert_array_equal(dataset.clusters, ORDERED[["pen"]])
     assert dataset.notes.count("Rows were put in date order.") == 1
 
 
