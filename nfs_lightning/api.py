@@ -24,6 +24,7 @@ from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.method import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.reading import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
@@ -39,6 +40,9 @@ def screen(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    lead: int = ReadingSettings.lead,
+    horizon: int = ReadingSettings.horizon,
+    lags: int = ReadingSettings.lags,
     groups: Any = None,
     pairs: Sequence[Sequence[Hashable]] = (),
     projection: Any = None,
@@ -58,8 +62,12 @@ def screen(
         y: The response, or several: values, or names of columns of `X`.
         condition_on: Known covariates to hold fixed: values, or names of columns of `X`.
         cluster: One or two columns of labels, or their names. Rows that share a label may depend on each other.
+            By default a panel's units, repeated ids or repeated rows; "none" takes the rows as independent.
         absorb: Columns of labels, or their names, whose fixed effects are removed.
         weights: Sampling weights, or the name of their column.
+        lead: Forecast the response this many rows later: by date, and within the units of a panel.
+        horizon: Forecast its mean over this many rows, starting at the lead.
+        lags: Hold fixed this many of its own latest values: from the present back, or with no lead the past only.
         groups: Sets to test as wholes: `{group: members}`, a dict or Series `{variable: group}`, or a label per column.
         pairs: Pairs of variables to test for interaction.
         projection: Your own weights W, a row per variable and a column per factor.
@@ -79,7 +87,8 @@ def screen(
         InputError: For faulty data or settings.
     """
     chosen = ScreenSettings.from_keywords(settings)
-    dataset = _dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
+    timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
+    dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
@@ -134,6 +143,9 @@ def select(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    lead: int = ReadingSettings.lead,
+    horizon: int = ReadingSettings.horizon,
+    lags: int = ReadingSettings.lags,
     logger: Logger | None = None,
     progress: bool = False,
     accelerator: Any = DeviceSettings.accelerator,
@@ -148,7 +160,8 @@ def select(
         A `SelectResult`, or a dict of them by target if `y` has several columns.
     """
     chosen = SelectSettings.from_keywords(settings)
-    dataset = _dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
+    timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
+    dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
 
     def work(team: Team, advance: Progress | None) -> list[Result]:
         return [run_select(dataset, name, chosen, team.device, advance) for name in dataset.responses]
@@ -162,8 +175,8 @@ def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     return load_checkpoint(path, *schemas)
 
 
-def _dataset(X: Any, y: Any, **held: Any) -> Dataset:
-    return X if isinstance(X, Dataset) else as_dataset(X, y, **held)
+def _dataset(X: Any, y: Any, timing: ReadingSettings, **held: Any) -> Dataset:
+    return X if isinstance(X, Dataset) else as_dataset(X, y, reading=timing, **held)
 
 
 def _run(

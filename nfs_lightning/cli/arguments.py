@@ -43,7 +43,7 @@ COMMANDS = {
         "Test new variables of the same rows against a saved screen.",
         ("checkpoint", "data"),
         (ReadingSettings, RunSettings, RetestSettings, SetSettings, DeviceSettings),
-        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "lead"),
+        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "lead", "horizon", "lags"),
     ),
     "select": Command(
         "Choose a short linear model for a quantile of the target.",

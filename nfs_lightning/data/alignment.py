@@ -1,4 +1,4 @@
-"""Pair rows with those of another table by their labels, or with later rows of their own table."""
+"""Pair rows with those of another table by their labels."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns, Reader
 from nfs_lightning.data.dates import as_dates, as_text, plain_labels
-from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.errors import InputError
 
 
@@ -30,7 +29,8 @@ def align_rows(
     if columns.ids is not None and len(unknown):
         raise InputError(
             f"The new data have {counted(len(unknown), 'row')} that the checkpoint does not know: "
-            f"{listed(columns.ids[unknown])}. Its ids are {listed(ids or ())}."
+            f"{listed(columns.ids[unknown])}. Its ids are {listed(ids or ())}. "
+            "If it had a window of dates, give the same since and until."
         )
     rows = np.where(positions < 0, -1, columns.stored_rows[positions])
     reader = partial(_read_with_absent_rows, columns.reader) if (rows < 0).any() else columns.reader
@@ -69,30 +69,6 @@ def match_rows(
         respelled = _positions(as_text(plain_labels(wanted)), as_text(plain_labels(offered)))
         return max(positions, respelled, key=lambda found: np.count_nonzero(found >= 0))
     return positions
-
-
-def later_rows(lead: int, n_rows: int, times: pd.Index | None, cluster: Variable | None) -> tuple[np.ndarray, str]:
-    """The position of the row `lead` steps after each row, or −1, and a note that says so.
-
-    Steps follow `times`, or else the order of the rows. In a panel they stay within a cluster.
-    """
-    if times is not None and (times.hasnans or times.dtype.kind == "O"):
-        raise InputError(
-            "--lead needs the order of the rows, but their dates have gaps or can be read in two ways. "
-            "Give every row a date like 2024-01-31."
-        )
-    panel = cluster if times is None or times.has_duplicates else None
-    rows = pd.DataFrame({"time": np.arange(n_rows) if times is None else times, "unit": panel.values if panel else 0})
-    if (repeated := rows.dropna().duplicated()).any():
-        raise InputError(
-            f"--lead needs one row per date, but {quoted(rows['time'][repeated.idxmax()])} has several. "
-            "For a panel, name the column of units with --cluster."
-        )
-    ordered = rows.assign(position=rows.index).sort_values("time", kind="stable")
-    later = ordered.groupby("unit")["position"].shift(-lead).sort_index().fillna(-1).to_numpy(dtype=np.intp)
-    order = "in the order of the file" if times is None else "by date"
-    within = f", within each {quoted(panel.name)}" if panel else ""
-    return later, f"Each row is paired with the response {counted(lead, 'row')} later, {order}{within}."
 
 
 def _positions(wanted: pd.Index, offered: pd.Index) -> np.ndarray:

@@ -84,5 +84,7 @@ def as_text(labels: pd.Index) -> pd.Index:
 def as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
     """The dates that the labels stand for, in whatever type or spelling, or None."""
     if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex) or date_readings(as_text(labels[:1]).str.strip()):
-        labels = plain_labels(labels)
-    return labels if isinstance(labels, pd.DatetimeIndex) else None
+        dates = plain_labels(labels)
+        if isinstance(dates, pd.DatetimeIndex) and dates.nunique() == labels.nunique():  # 1990.1 is not 1990.01
+            return dates
+    return None

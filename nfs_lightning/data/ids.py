@@ -1,7 +1,7 @@
 """Find the columns that label the rows."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.cells import Variable, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.data.table import Table
@@ -17,12 +18,15 @@ from nfs_lightning.errors import InputError
 NEARLY_UNIQUE = 0.9
 """Above this share of distinct labels a repeat is a mistake. Below it the rows repeat by design, as in a panel."""
 
-_ID_NAME = r"(.*[_. ])?id|.*(?-i:[a-z]I[Dd])|[ife]id|permno|gvkey|(sample|subject|patient|cell|row)[_. ]?(id|name|no)"
+ID_NAME = r"(.*[_. ])?id|.*(?-i:[a-z]I[Dd])|[ife]id|permno|gvkey|(sample|subject|patient|cell|row)[_. ]?(id|name|no)"
 _DATE_NAME = r"(.*[_. ]|sas)?date|datetime|timestamp|yyyymm(dd)?|year"
 _PERIOD_NAME = r"time|period|quarter|month|week|day"
 _COUNT_NAME = r"index|sample|subject|patient|obs|row"
+_UNIT_NAME = r"firm|company|bank|country|state|county|city|region|school|store|unit|household|person|subject|patient"
+CODE_NAME = rf"{_UNIT_NAME}|{_DATE_NAME}|quarter|month|industry|sector|site|batch|plate|group|(.*[_. ])?(code|fips|zip)"
+"""Names under which whole numbers are more often labels than amounts."""
 _NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
-LABEL_NAME = re.compile("|".join([_ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME]), re.IGNORECASE)
+LABEL_NAME = re.compile("|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME]), re.IGNORECASE)
 """The names that can make a column of numbers a label."""
 
 
@@ -55,10 +59,20 @@ class RowLabels:
     notes: tuple[str, ...] = ()
     telling: bool = False
     """Whether the labels say more than where each row stands in the table."""
+    unit: Variable | None = None
+    """What is followed over time, if the rows are a panel."""
+    time_names: tuple[Hashable, ...] = ()
+    """The columns that `times` come from."""
+    repeated_ids: tuple[Variable, ...] = ()
+    """Ids that several rows share, where no id tells the rows apart."""
 
     @property
     def ids(self) -> pd.Index | None:
         return self.labels if self.labels is not None and identifies(self.labels) else None
+
+    def units(self, given: Sequence[Variable]) -> list[Variable]:
+        """What a forecast might stay within: the labels that the user gave, and then the panel's unit."""
+        return [*given, *filter(None, [self.unit])]
 
     def with_label(self, position: int, labels: pd.Index) -> Self:
         """With one more column known to hold labels, which become the ids if there are no better ones."""
@@ -69,17 +83,29 @@ class RowLabels:
 
 
 def label_rows(
-    table: Table, requested: int | None = None, responses: Collection[int] = (), may_repeat: Collection[int] = ()
+    table: Table, requested: int | None, responses: Collection[int], held: Collection[int], excluded: Collection[int]
 ) -> RowLabels:
-    """Choose the ids. No column among `responses` is a label, and repeats in those of `may_repeat` are no mistake."""
+    """Choose the ids. No column among `responses` is a label, and those that are `held` or `excluded` may repeat."""
+    may_repeat = {*held, *excluded}
     found = [label for label in _possible_labels(table, requested) if set(label.positions).isdisjoint(responses)]
     if not found:
         return RowLabels()
     found.sort(key=lambda label: (label.evidence, not identifies(label.values)))
     dated = next((label for label in found if _is_time(table, label)), None)
-    chosen = _first_that_identifies(table, found, may_repeat) or _panel_label(table, found, dated) or found[0]
+    times = dated and (dated.values if dated.positions else as_dates(dated.values))
+    units = [label.positions[0] for label in found if label.evidence is Evidence.ID_NAME]
+    units += [position for position, variable in table.interpreted.items() if variable.kind == "words"]
+    followed = _panel_unit(table, times, [*units[:5], *sorted(held)], responses)
+    chosen = (
+        _first_that_identifies(table, found, may_repeat)
+        or _panel_label(table, followed or units[:5], dated)
+        or found[0]
+    )
+    unit = table.variable(followed[0]) if followed else None
+    if times is None:
+        unit, times = _indexed_panel(table)
 
-    positions = frozenset(position for label in found for position in label.positions)
+    positions = frozenset(position for label in found for position in label.positions).union(followed)
     id_positions = chosen.positions if identifies(chosen.values) else ()
     notes = []
     if id_positions:
@@ -90,8 +116,9 @@ def label_rows(
     numbered = chosen.evidence is Evidence.ROW_NUMBERS
     labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
     telling = labels is not None and not (numbered and labels.equals(pd.RangeIndex(1, table.n_rows + 1)))
-    times = dated and (dated.values if dated.positions else as_dates(dated.values))
-    return RowLabels(labels, times, positions, id_positions, tuple(notes), telling)
+    time_names = tuple(table.names[list(dated.positions)]) if dated else ()
+    repeated = () if telling and identifies(chosen.values) else tuple(_repeated_ids(table, found, excluded))
+    return RowLabels(labels, times, positions, id_positions, tuple(notes), telling, unit, time_names, repeated)
 
 
 def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
@@ -105,7 +132,7 @@ def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
 
     named = {}
     if table.names.dtype.kind not in "iuf":
-        named = {position: name for position, name in enumerate(table.names.tolist()) if _is_named(name, LABEL_NAME)}
+        named = {position: name for position, name in enumerate(table.names.tolist()) if is_named(name, LABEL_NAME)}
     calendar = _calendar_label(table, {name.strip().casefold(): position for position, name in named.items()})
     if calendar:
         yield calendar
@@ -120,29 +147,29 @@ def _evidence(table: Table, position: int) -> Evidence | None:
     values = variable.values[~np.isnan(variable.values)]
     if not len(values):
         return None
-    if variable.kind == "dates" or _is_named(name, _DATE_NAME):
+    if variable.kind == "dates" or is_named(name, _DATE_NAME):
         return Evidence.DATES
 
     whole = bool((values == np.round(values)).all())
-    if _is_named(name, _ID_NAME if whole else "id"):
+    if is_named(name, ID_NAME if whole else "id"):
         return Evidence.ID_NAME
     if variable.kind == "words":
         distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows
-        if distinct and _is_named(name, "name|sample|subject|patient"):
+        if distinct and is_named(name, "name|sample|subject|patient"):
             return Evidence.ID_NAME
-        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or _is_named(name, _NO_NAME) else None
+        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, _NO_NAME) else None
 
     distinct = whole and len(np.unique(values)) == table.n_rows
     steps = np.unique(np.diff(values))
-    if _is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and _is_named(name, LABEL_NAME)):
+    if is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
         if isinstance(labels_in(table, position), pd.DatetimeIndex):
             return Evidence.DATES
-        if _is_named(name, _PERIOD_NAME):
+        if is_named(name, _PERIOD_NAME):
             return Evidence.DATES if distinct and len(steps) == 1 else None
         counts_rows = isinstance(name, str) and np.array_equal(abs(steps), [1])
         if counts_rows and values.min() > 1700 and values.max() < 2100:  # years
             return Evidence.DATES
-        if counts_rows or _is_named(name, _NO_NAME) or (distinct and _is_named(name, _COUNT_NAME)):
+        if counts_rows or is_named(name, _NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
             return Evidence.ROW_NUMBERS
     return None
 
@@ -175,13 +202,49 @@ def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collect
     return None
 
 
-def _panel_label(table: Table, found: list[Label], dated: Label | None) -> Label | None:
+def _repeated_ids(table: Table, found: list[Label], excluded: Collection[int]) -> Iterator[Variable]:
+    for label in found:
+        if label.evidence is Evidence.ID_NAME and label.positions[0] not in excluded:
+            yield table.variable(label.positions[0])
+        elif label.evidence is Evidence.OWN_INDEX and not _is_time(table, label):
+            yield interpret(label.values.name or "index", pd.Series(label.values), table.notation)
+
+
+def _panel_unit(table: Table, times: pd.Index | None, likely: list[int], responses: Collection[int]) -> list[int]:
+    """The one column, among the `likely` and those named like a unit, that makes a panel with `times`; or none."""
+    if times is None or times.is_unique:
+        return []
+    named = [position for position, name in enumerate(table.names.tolist()) if is_named(name, _UNIT_NAME)]
+    return [at for at in (*likely, *named) if at not in responses and _is_panel(table.variable(at), times)][:1]
+
+
+def _is_panel(unit: Variable, times: pd.Index | None) -> bool:
+    """Whether units and dates both recur, and no unit has two rows on one date."""
+    if times is None or times.hasnans:
+        return False
+    pairs = pd.DataFrame({"unit": unit.values, "time": times})
+    return bool(
+        pairs.nunique().max() <= len(pairs) / 2 and pairs["unit"].notna().all() and not pairs.duplicated().any()
+    )
+
+
+def _indexed_panel(table: Table) -> tuple[Variable | None, pd.Index | None]:
+    """The unit and the times, if the index is pairs of a unit and a date or a year, in either order."""
+    if table.index is not None and all(isinstance(label, tuple) and len(label) == 2 for label in table.index):
+        first, second = (pd.Index(level) for level in zip(*table.index, strict=True))
+        for units, level in (first, second), (second, first):
+            are_years = level.dtype.kind in "iu" and level.min() > 1700 and level.max() < 2100
+            unit, times = interpret("unit", pd.Series(units), table.notation), level if are_years else as_dates(level)
+            if _is_panel(unit, times):
+                return unit, times
+    return None, None
+
+
+def _panel_label(table: Table, units: list[int], dated: Label | None) -> Label | None:
     """Ids made of a unit and a date, for rows that neither identifies alone."""
     if dated is None or dated.values.hasnans:
         return None
-    units = [label.positions[0] for label in found if label.evidence is Evidence.ID_NAME]
-    units += [position for position, variable in table.interpreted.items() if variable.kind == "words"]
-    for position in units[:5]:
+    for position in units:
         ids = _joined([labels_in(table, position), dated.values])
         if position not in dated.positions and ids.is_unique:
             return Label(Evidence.DATES, (position, *dated.positions), ids)
@@ -205,7 +268,7 @@ def labels_in(table: Table, position: int) -> pd.Index:
     variable = table.variable(position)
     filled = np.flatnonzero(~np.isnan(variable.values))
     fractional = variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any()
-    if fractional and not _is_named(variable.name, _ID_NAME):
+    if fractional and not is_named(variable.name, ID_NAME):
         return pd.Index(variable.values)  # such as the years 1990.25, 1990.5
     labels = plain_labels(pd.Index(table.cells(position).iloc[filled]))
     return pd.Index(pd.Series(labels, index=filled).reindex(range(table.n_rows))).rename(None)
@@ -218,7 +281,7 @@ def _joined(parts: list[pd.Index]) -> pd.Index:
 def _is_time(table: Table, label: Label) -> bool:
     if not label.positions:
         return as_dates(label.values) is not None
-    counts_periods = _is_named(table.names[label.positions[0]], f"{_DATE_NAME}|{_PERIOD_NAME}")
+    counts_periods = is_named(table.names[label.positions[0]], f"{_DATE_NAME}|{_PERIOD_NAME}")
     return label.evidence is Evidence.DATES or label.values.dtype.kind == "M" or counts_periods
 
 
@@ -227,6 +290,6 @@ def identifies(labels: pd.Index) -> bool:
     return labels.is_unique and not labels.hasnans
 
 
-def _is_named(name: object, pattern: str | re.Pattern) -> bool:
+def is_named(name: object, pattern: str | re.Pattern) -> bool:
     compiled = pattern if isinstance(pattern, re.Pattern) else re.compile(pattern, re.IGNORECASE)
     return isinstance(name, str) and compiled.fullmatch(name.strip()) is not None

@@ -7,16 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.alignment import later_rows, match_rows
+from nfs_lightning.data.alignment import match_rows
 from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset, Roles, assemble, candidate_columns
+from nfs_lightning.data.forecast import forecast
 from nfs_lightning.data.formats import naming
+from nfs_lightning.data.identities import identity_notes
 from nfs_lightning.data.ids import RowLabels
+from nfs_lightning.data.levels import with_levels_absorbed
 from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.data.reading import label_and_join, open_table, read_columns
+from nfs_lightning.data.repeats import implied_clusters, with_copies_clustered
 from nfs_lightning.data.table import Table, excluded_columns, find_variable, positions_named
+from nfs_lightning.data.timeline import Timeline, in_window
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
@@ -60,6 +65,9 @@ def as_dataset(
             ("weights", weights, [reading.weights] if reading.weights else []),
         ]
     }
+    finds_clusters = isinstance(held["cluster"], Sequence) and not held["cluster"]
+    if held["cluster"] in (["none"], ("none",)) and "none" not in table.names:
+        held["cluster"] = ()
     held_names = [name for argument in held.values() for name in _names(table, argument)]
     table, rows = label_and_join(table, reading, _names(table, targets), held_names)
     if y is None and not targets and reading.response and len(table.annotations) == 1:
@@ -77,15 +85,44 @@ def as_dataset(
         candidates, notes = candidate_columns(table, rows, taken)
     notes += tuple(note for role in found for note in role.notes)
 
-    if reading.lead:
-        later, note = later_rows(reading.lead, table.n_rows, rows.times, next(iter(roles.clusters), None))
-        roles, notes = roles._replace(responses=[each.take(later) for each in roles.responses]), (*notes, note)
-    elif both := [each.name for each in roles.responses if any(map(each.is_same_as, roles.covariates))]:
-        raise InputError(f"{listed(both)} cannot be both a target and a covariate, except with --lead.")
-    dataset = assemble(candidates, roles, notes).in_date_order()
+    return _arranged(candidates, roles, rows, reading, notes, finds_clusters)
+
+
+def _arranged(
+    candidates: Columns,
+    roles: Roles,
+    rows: RowLabels,
+    reading: ReadingSettings,
+    notes: tuple[str, ...],
+    finds_clusters: bool,
+) -> Dataset:
+    """The Dataset, once time and the rows' labels have had their say."""
+    n_rows = candidates.shape[0]
+    both = [each.name for each in roles.responses if any(map(each.is_same_as, [*roles.covariates, *roles.absorbed]))]
+    require(reading.lead or not both, f"{listed(both)} cannot be both a target and a covariate, except with --lead.")
+    inside, window_notes = in_window(n_rows, rows.times, reading)
+    roles, level_notes = with_levels_absorbed(roles, rows)
+    notes += window_notes + level_notes
+    if reading.forecasts:
+        given = roles.clusters if rows.times is None else [*roles.clusters, *roles.absorbed]
+        timeline = Timeline.of(n_rows, rows.times, rows.units(given))
+        ahead = forecast(roles.responses, roles.covariates, timeline, reading, inside)
+        roles = roles._replace(responses=ahead.responses, covariates=[*roles.covariates, *ahead.lags])
+        notes += ahead.notes
+    if finds_clusters:
+        clusters, cluster_notes = implied_clusters(rows)
+        roles, notes = roles._replace(clusters=clusters), notes + cluster_notes
+
+    dataset = assemble(candidates, roles, notes)
+    if window_notes:
+        dataset = dataset.take_rows(np.flatnonzero(inside))
+    is_series = rows.times is not None and rows.times.is_unique  # where equal rows are stale values, not copies
+    if finds_clusters and not roles.clusters and not is_series:
+        dataset = with_copies_clustered(dataset)
+    dataset = dataset.in_date_order()
     for target in dataset.responses:
         dataset.usable_rows(target)
-    return dataset
+    return replace(dataset, notes=(*dataset.notes, *identity_notes(dataset)))
 
 
 class _Role(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.alignment import later_rows
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.conventions import (
     apply_codes,
@@ -20,6 +19,7 @@ from nfs_lightning.data.conventions import (
 )
 from nfs_lightning.data.dataset import DATE_ORDER_NOTE, candidate_columns
 from nfs_lightning.data.dates import plain_labels
+from nfs_lightning.data.forecast import forecast
 from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
 from nfs_lightning.data.joining import join
@@ -34,6 +34,7 @@ from nfs_lightning.data.table import (
     positions_matching,
     require_unique,
 )
+from nfs_lightning.data.timeline import Timeline, in_window
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings
 
@@ -42,7 +43,8 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     """Read a file into memory as the command line would, with the ids as the index and text as categoricals.
 
     `options` are the fields of `ReadingSettings`. Targets, covariates and the columns of a response file stay in the
-    frame; `lead` shifts the targets. What was assumed is in `frame.attrs["reading_notes"]`.
+    frame; `lead` and `horizon` change the targets, and `lags` adds columns. What was assumed is in
+    `frame.attrs["reading_notes"]`.
     """
     settings = ReadingSettings.from_keywords(options)
     table, rows = label_and_join(open_table(path, settings), settings, settings.target, settings.held)
@@ -52,14 +54,20 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     added = dict(table.annotations)
     kept = [variable for variable in table.interpreted.values() if variable.name in frame] + [*added.values()]
     notes = (*table.notes, *rows.notes, *(note for variable in kept for note in variable.notes))
-    if settings.lead:
-        require(targets, "lead needs a target to shift.")
-        later, note = later_rows(settings.lead, table.n_rows, rows.times, None)
-        added, notes = added | {target.name: target.take(later) for target in targets}, (*notes, note)
+    inside, window_notes = in_window(table.n_rows, rows.times, settings)
+    notes += window_notes
+    if settings.forecasts:
+        require(targets, "lead, horizon and lags need a target.")
+        clusters = [find_variable(table, name, "cluster")[0] for name in settings.cluster if name != "none"]
+        ahead = forecast(targets, (), Timeline.of(table.n_rows, rows.times, rows.units(clusters)), settings, inside)
+        added |= {each.name: each for each in (*ahead.responses, *ahead.lags)}
+        notes += ahead.notes
     for name, variable in added.items():
         frame[name] = variable.as_array()
     if rows.ids is not None:
         frame.index = rows.ids
+    if not inside.all():
+        frame = frame[inside]
     if isinstance(rows.ids, pd.DatetimeIndex) and not rows.ids.is_monotonic_increasing:
         frame, notes = frame.sort_index(), (*notes, DATE_ORDER_NOTE)
     frame.attrs[NOTES_KEY] = notes
@@ -70,13 +78,16 @@ def read_columns(source: Any, settings: ReadingSettings) -> tuple[Columns, tuple
     """Read candidates alone, in their own order, with notes on what was assumed.
 
     The settings of an earlier run can be passed as they are: its targets, covariates and exclusions are left out
-    where the data have them, and `lead` and `response` change nothing, since they concern only the response.
+    where the data have them, and those that concern only the response change nothing.
     """
     table = open_table(source, settings)
     rows = _label(table, settings, settings.target, settings.held)
     taken = excluded_columns(table, settings) | named_columns(table, [*settings.target, *settings.held])
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken)
+    inside, window_notes = in_window(table.n_rows, rows.times, settings)
+    if window_notes:
+        candidates, notes = candidates.take_rows(np.flatnonzero(inside)), (*notes, *window_notes)
     if unmatched := [pattern for pattern in settings.exclude if not positions_matching(table.names, pattern)]:
         notes = (*notes, f"No column to exclude matches {listed(unmatched)}.")
     return candidates, notes
@@ -119,8 +130,8 @@ def _label(table: Table, settings: ReadingSettings, targets: Sequence[Hashable],
         may_be_elsewhere = settings.transpose or settings.response or table.index is not None
         if settings.id is not None and (named_columns(table, [settings.id]) or not may_be_elsewhere):
             requested = position_of(table.names, settings.id, "id")
-        may_repeat = excluded_columns(table, settings) | named_columns(table, held)
-        return label_rows(table, requested, named_columns(table, targets), may_repeat)
+        responses, excluded = named_columns(table, targets), excluded_columns(table, settings)
+        return label_rows(table, requested, responses, named_columns(table, held), excluded)
 
 
 def _as_declared(data: Any, settings: ReadingSettings) -> Table:

@@ -8,6 +8,8 @@ import torch
 
 from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.columns import Columns
+from nfs_lightning.data.dates import as_dates
+from nfs_lightning.data.forecast import mismatched_rows
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import block_size, read_block, split
 from nfs_lightning.screening import saving
@@ -61,16 +63,12 @@ def _refitted(model: ScreenModel) -> ScreenModel:
 
 
 def _check_known_columns(origin: Origin, columns: Columns) -> None:
-    """A response or covariate in the new data must come in the same order, allowing for a forecast's lead."""
+    """A response or covariate in the new data must come in the same order, allowing for a forecast."""
+    dates = None if origin.ids is None else as_dates(pd.Index(origin.ids))
     for name in columns.names.intersection(origin.known.columns):
         new, old = columns.read(columns.names.get_indexer([name]))[:, 0], origin.known[name].to_numpy()
-        trailing_gaps = len(old) - 1 - np.flatnonzero(~np.isnan(old))[-1]
-        differences = [
-            np.flatnonzero(np.abs(new[lead:] - old[: len(old) - lead]) > 0.01 * np.nanstd(old))
-            for lead in range(trailing_gaps + 1)
-        ]
-        if all(map(len, differences)):
-            rows = ", ".join(str(row + 1) for row in differences[0][:5])
+        if len(differences := mismatched_rows(new, old, dates)):
+            rows = ", ".join(str(row + 1) for row in differences[:5])
             raise InputError(
                 f"Column {name!r} differs from the checkpoint's in rows {rows}: the rows do not match. {REMEDY}"
             )

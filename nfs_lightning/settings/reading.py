@@ -14,7 +14,7 @@ class ReadingSettings(Settings):
     target: tuple[str, ...] = option((), "The response column, or several.")
     exclude: tuple[str, ...] = option((), "Columns to leave out: names, or patterns such as 'drug_*'.")
     condition_on: tuple[str, ...] = option((), "Columns to hold fixed as known covariates.")
-    cluster: tuple[str, ...] = option((), "One or two columns whose equal values mark rows that depend on each other.")
+    cluster: tuple[str, ...] = option((), "One or two columns that mark dependent rows, or none. Found by default.")
     absorb: tuple[str, ...] = option((), "Columns of labels whose fixed effects are removed, such as firm,year.")
     weights: str | None = option(None, "The column of sampling weights.")
     id: str | None = option(None, "The column that labels the rows. By default it is found from names and contents.")
@@ -22,6 +22,10 @@ class ReadingSettings(Settings):
     response: str | None = option(None, "A second file with the response and covariates, joined by id.")
     na_values: tuple[str, ...] = option((), "Further words or numbers that mark a gap.")
     lead: int = option(0, "Forecast: pair each row with the response this many rows later.")
+    horizon: int = option(1, "Forecast the mean of the response over this many rows, starting at the lead.")
+    lags: int = option(0, "Hold fixed this many of the target's own latest values.")
+    since: str | None = option(None, "Use only rows from this date on, such as 1960, 1960Q2 or 1960-04.")
+    until: str | None = option(None, "Use only rows up to the end of this date.")
     sheet: str | None = option(None, "The sheet of a workbook, by name or by number from 1 among the visible ones.")
     lines: str | None = option(None, "The lines that hold the table, header included, such as 12-1150 or 12-.")
     decimal: Literal["auto", ".", ","] = option("auto", "The decimal mark of a text file.")
@@ -37,6 +41,7 @@ class ReadingSettings(Settings):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, str(getattr(self, name)))
         require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
+        self.require_whole(horizon=1, lags=0)
         require(self.thousands != self.decimal, "thousands and decimal must be different marks.")
         self.line_range()
 
@@ -44,6 +49,10 @@ class ReadingSettings(Settings):
     def held(self) -> tuple[str, ...]:
         """The columns that have a part other than response or candidate."""
         return *self.condition_on, *self.cluster, *self.absorb, *filter(None, [self.weights])
+
+    @property
+    def forecasts(self) -> bool:
+        return (self.lead, self.horizon, self.lags) != (0, 1, 0)
 
     def line_range(self) -> tuple[int, int | None]:
         """`lines` as the start and stop of a slice of the lines."""

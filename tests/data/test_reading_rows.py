@@ -125,8 +125,9 @@ def test_lead_in_a_panel_stays_within_the_cluster(tmp_path):
     dataset = read(tmp_path, panel, "firm", lead=1)
     np.testing.assert_array_equal(dataset.responses["y"], DATA["y"].shift(2))
     assert dataset.candidates.ids[0] == "p 2020"
+    np.testing.assert_array_equal(read(tmp_path, panel, lead=1).responses["y"], DATA["y"].shift(2))
     with pytest.raises(InputError, match="--cluster"):
-        read(tmp_path, panel, lead=1)
+        read(tmp_path, panel.drop(columns="firm"), lead=1)
 
 
 def test_lead_refuses_dates_that_can_be_read_in_two_ways(tmp_path):
@@ -163,7 +164,15 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"lead": -1}, {"lines": "9-3"}, {"lines": "x"}, {"decimal": ";"}, {"thousands": ",", "decimal": ","}],
+    [
+        {"lead": -1},
+        {"horizon": 0},
+        {"lags": -1},
+        {"lines": "9-3"},
+        {"lines": "x"},
+        {"decimal": ";"},
+        {"thousands": ",", "decimal": ","},
+    ],
 )
 def test_bad_settings(options):
     with pytest.raises(InputError, match=next(iter(options))):

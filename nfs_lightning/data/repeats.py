@@ -1,0 +1,104 @@
+"""Rows that repeat a unit, an id or each other are not independent: make them clusters, unless the user gave some."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.ids import RowLabels
+from nfs_lightning.data.phrases import counted, listed, quoted
+
+FEWEST_CLUSTERS = 10
+COLUMNS_COMPARED, COLUMNS_AT_A_TIME = 256, 16
+NEAR_MISSES = 0.1
+"""Of the pairs of rows that agree in a telling part, the share that may differ elsewhere if the rest are copies."""
+NEGLIGIBLE_INFLATION = 1.05
+"""Copies that inflate a variance by less are only named: clusters would cost the tests more than they mend."""
+OTHERWISE = "Give cluster to choose otherwise, or cluster 'none' for independent rows."
+
+
+def implied_clusters(rows: RowLabels) -> tuple[list[Variable], tuple[str, ...]]:
+    """The clusters that the rows' labels imply, if any, and a note on them."""
+    if rows.unit is not None and rows.times is not None:
+        panel = f"The rows are a panel of {_count(rows.unit):,} values of {quoted(rows.unit.name)} over time"
+        if _count(rows.unit) >= FEWEST_CLUSTERS:
+            return [rows.unit], (f"{panel}, so each is a cluster. {OTHERWISE}",)
+        dates = Variable("date", "dates", pd.factorize(rows.times, sort=True)[0].astype(float))
+        caution = "too few to be clusters. Each date is one instead, which does not allow for dependence over time"
+        return [dates], (f"{panel}: {caution}. {OTHERWISE}",)
+
+    finest = max(rows.repeated_ids, key=_count, default=None)
+    if finest is None:
+        return [], ()
+    repeats = f"The id {quoted(finest.name)} repeats"
+    if _count(finest) < FEWEST_CLUSTERS:
+        return [], (f"{repeats}, with too few values to be clusters. If its rows are alike, give it to absorb.",)
+    alone = -1.0 - np.arange(len(finest.values))  # a row without an id is its own cluster
+    codes = np.where(np.isnan(finest.values), alone, pd.factorize(finest.values, sort=True)[0])
+    return [replace(finest, values=codes)], (f"{repeats}, so rows that share it are a cluster. {OTHERWISE}",)
+
+
+def with_copies_clustered(dataset: Dataset) -> Dataset:
+    """`dataset` with each row and its exact copies as a cluster, if there are enough copies to matter."""
+    groups = _copies(dataset)
+    if groups is None:
+        return dataset
+    sizes, ids = np.bincount(groups), dataset.candidates.ids
+    first = np.flatnonzero(groups == np.flatnonzero(sizes > 1)[0])
+    named = f"{listed(first)} (counting from 0)" if ids is None else listed(ids[first])
+    found = f"Found {counted(len(groups) - len(sizes), 'row')} repeating another, as among rows {named}"
+    if sizes @ sizes < NEGLIGIBLE_INFLATION * len(groups):
+        return replace(dataset, notes=(*dataset.notes, f"{found}: too few to change the tests."))
+    note = f"{found}, so each row and its copies are a cluster. {OTHERWISE}"
+    return replace(dataset, clusters=groups[:, None], notes=(*dataset.notes, note))
+
+
+def _copies(dataset: Dataset) -> np.ndarray | None:
+    """A code (n,) that copies share, or None if no rows repeat or they repeat by chance.
+
+    Rows that agree by chance are outnumbered by rows that nearly agree. So they are copies only if the response
+    alone, or each of two separate runs of columns alone, nearly always tells which rows agree in everything.
+    """
+    responses = dataset.responses.to_numpy()
+    answered, response = ~np.isnan(responses).all(axis=1), _hashes(responses)
+    if not _pairs(response[answered]):
+        return None
+    positions = np.arange(dataset.candidates.shape[1])
+    width, halves = min(COLUMNS_COMPARED, len(positions)) // 2, []
+    for run in positions[:width], positions[-width:]:
+        halves.append(np.zeros_like(response))
+        for start in range(0, width, COLUMNS_AT_A_TIME):  # most data are cleared by the first few columns
+            halves[-1] += _hashes(dataset.candidates.read(run[start : start + COLUMNS_AT_A_TIME]), seed=start)
+            if not _pairs(halves[-1]):
+                return None
+
+    rows = np.flatnonzero(answered & np.any(halves, axis=0))  # blank rows are no copies of each other
+    whole = _hashes(np.column_stack([response, *halves, _hashes(dataset.covariates.to_numpy(float))]))[rows]
+    copied, in_response = _pairs(whole), _pairs(response[rows])
+    in_half = max(_pairs(half[rows]) for half in halves)
+    responses_differ = 1 - in_response / max(1, math.comb(len(rows), 2))  # a rare event seldom breaks a tie
+    if copied <= min((1 - NEAR_MISSES) * in_response, (1 - NEAR_MISSES * responses_differ) * in_half):
+        return None
+    groups = -1 - np.arange(len(responses))
+    groups[rows] = pd.factorize(whole)[0]
+    return pd.factorize(groups)[0]
+
+
+def _hashes(values: np.ndarray, seed: int = 0) -> np.ndarray:
+    """A hash (n,) of each row of the 64-bit `values` (n, k), which is 0 for a row of zeros and gaps."""
+    bits = np.nan_to_num(values).view(np.uint64)
+    multipliers = np.random.default_rng(seed).integers(2**62, size=values.shape[1], dtype=np.uint64) * 2 + 1
+    return (bits ^ (bits >> 31)) @ multipliers
+
+
+def _pairs(hashes: np.ndarray) -> int:
+    """How many pairs of rows agree."""
+    sizes = np.bincount(pd.factorize(hashes)[0])
+    return int(sizes @ (sizes - 1)) // 2
+
+
+def _count(labels: Variable) -> int:
+    return pd.Series(labels.values).nunique()
