@@ -34,7 +34,7 @@ class Kinship(NamedTuple):
         n, d = panel.columns.shape
         basis = leading_components(panel, int(np.clip(MOST_CELLS // n, FEWEST_COMPONENTS, MOST_COMPONENTS))).scores
         rank, owners = basis.shape[1], torch.as_tensor(folds, device=basis.device)
-        grams, energies, keys = panel.zeros(FOLDS, rank, rank), panel.zeros(FOLDS), panel.zeros(d)
+        grams, energies, keys = basis.float().new_zeros(FOLDS, rank, rank), panel.zeros(FOLDS), panel.zeros(d)
         for positions, block in panel.blocks():
             loadings, keys[positions] = block.values @ basis, checksums(block.values)
             energies.index_add_(0, owners[positions], block.values.square().sum(1))
@@ -43,7 +43,7 @@ class Kinship(NamedTuple):
         diagonals = grams.diagonal(dim1=1, dim2=2)
         diagonals -= ((energies - diagonals.sum(1)) / max(n - 1 - rank, 1))[:, None]
         keys, order = keys.sort()
-        return cls(basis.float(), (grams / (n * d)).float(), keys, owners[order])
+        return cls(basis.float(), grams / (n * d), keys, owners[order])
 
 
 class Variance(NamedTuple):

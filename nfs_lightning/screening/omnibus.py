@@ -32,15 +32,15 @@ def components(layout: Layout) -> list[Component]:
     return [
         Component([0], (0,), 0.12, "trend"),
         Component(measured[:1], in_measured, 0.02, "trend"),
-        Component(own[:1], in_own, 0.10, "trend"),
-        Component(own[1:2], in_own, 0.07, "curve"),
-        Component(own[1:], in_own, 0.12, "curve"),
-        Component(own, in_own, 0.10),
-        Component(measured[1:2], in_measured, 0.08, "curve"),
-        Component(measured[1:], in_measured, 0.12, "curve"),
-        Component(measured, in_measured, 0.05),
-        Component(places[layout.singles], in_own, 0.13, "interaction"),
-        Component(places[layout.products], in_own, 0.09, "interaction"),
+        Component(own[:1], in_own, 0.05, "trend"),
+        Component(own[1:2], in_own, 0.05, "curve"),
+        Component(own[1:], in_own, 0.11, "curve"),
+        Component(own, in_own, 0.07),
+        Component(measured[1:2], in_measured, 0.13, "curve"),
+        Component(measured[1:], in_measured, 0.24, "curve"),
+        Component(measured, in_measured, 0.06),
+        Component(places[layout.singles], in_own, 0.11, "interaction"),
+        Component(places[layout.products], in_own, 0.04, "interaction"),
     ]
 
 

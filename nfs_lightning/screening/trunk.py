@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import gelu
 
 from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
 from nfs_lightning.screening.design import LEADING, Design
@@ -13,7 +13,7 @@ from nfs_lightning.screening.families import Loss
 
 SPLITS, FOLDS, WIDTH, DEPTH = 3, 5, 24, 2
 BATCH_ROWS, CHECKED_ROWS = 256, 4096
-LEARNING_RATE, WEIGHT_DECAY = 3e-2, 0.05
+LEARNING_RATE, WEIGHT_DECAY = 5e-2, 0.025
 SPARE_FACTOR_WEIGHT = 0.1
 """Factors that are there only for safety enter the networks this much smaller, so that they are not overfitted."""
 
@@ -46,7 +46,7 @@ class NeuralTrunk:
         units = torch.stack([design.shuffled_units(SPLITS * self.seed + split) for split in range(SPLITS)])
         unseen = (units[:, None] % FOLDS == torch.arange(FOLDS).to(units)[:, None]).flatten(0, 1).float()
         shuffled = units[0].argsort(stable=True)
-        networks = BatchedMLP(len(unseen), len(inputs), WIDTH, DEPTH, self.seed, activation=silu).to(inputs)
+        networks = BatchedMLP(len(unseen), len(inputs), WIDTH, DEPTH, self.seed, activation=gelu).to(inputs)
         trained: list[float] = []
 
         def outputs(rows: Tensor) -> Tensor:

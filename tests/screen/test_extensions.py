@@ -28,7 +28,7 @@ def test_stepwise_drops_a_proxy_for_two_signals(screen):
     data, random = nfs.simulate_factor_data(800, 100, n_factors=1), np.random.default_rng(1)
     total = data.own_parts[:, :2].sum(1)
     x = data.X.assign(proxy=total + 0.6 * random.normal(size=800))
-    result = screen(x, data.y + total, stepwise=True)
+    result = screen(x, data.y + total, stepwise=True, fdr=0.01)  # the chance of any further signal
     assert result.selected[0] == "proxy"
     assert result.table.index[result.table["independent"]].tolist() == ["x0", "x1"]
 
