@@ -1,6 +1,8 @@
 """Blocks of variables: how large they are, whose they are, and their standardised values."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -77,6 +79,17 @@ def block_size(n_rows: int, device: torch.device) -> int:
 
 def split(positions: np.ndarray, size: int) -> list[np.ndarray]:
     return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
+@contextmanager
+def core_pool() -> Iterator[Callable[[Callable[[Item], Output], Sequence[Item]], list[Output]]]:
+    """A map that gives each item one core of a CPU. That scales far better than threads inside small operations."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield lambda job, items: list((pool.map if len(items) > 1 else map)(job, items))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def on_device(record: Any, device: torch.device) -> Any:

@@ -15,7 +15,7 @@ from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import curves
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
-from nfs_lightning.screening.heads import HEADS, Fit
+from nfs_lightning.screening.heads import HEADS, Fit, Head
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
 from nfs_lightning.screening.omnibus import omnibus
 from nfs_lightning.screening.tester import Function, ScreeningTester, Statistics
@@ -51,7 +51,7 @@ class Calibration:
         variables = Variables(standardise(sample), conditioning.projector)
         sample = _topped_up(sample[variables.has_derivative & (variables.status_codes == 0)], conditioning)
         draws = settings.null_draws
-        draws = HEADS[settings.head].null_draws(sample.shape[1]) if draws == "auto" else draws
+        draws = calibration.head.null_draws(sample.shape[1]) if draws == "auto" else draws
         nulls, units = [], conditioning.design.units
         for places, features in _blocks(sample, conditioning, calibration.block_size(conditioning)):
             score = calibration.score(features)
@@ -62,13 +62,17 @@ class Calibration:
         pools = (values[values.isfinite()].sort().values for values in pools)
         return replace(calibration, pools=dict(zip(Statistics._fields, pools, strict=True)))
 
+    @property
+    def head(self) -> type[Head]:
+        return HEADS[self.settings.head]
+
     def block_size(self, conditioning: Conditioning) -> int:
         size, fitted = self.settings.block_size, conditioning.fitted
-        return HEADS[self.settings.head].block_size(len(fitted), fitted.device) if size == "auto" else size
+        return self.head.block_size(len(fitted), fitted.device) if size == "auto" else size
 
     @cached_property
     def nets(self) -> tuple[RegressionNet, ScoreNet]:
-        """The networks, whose heads are replaced block by block."""
+        """The networks, which fit new heads for each block."""
         settings = {declared.name: getattr(self.settings, declared.name) for declared in fields(NetworkSettings)}
         settings["bandwidth"] = self.bandwidth
         return RegressionNet(**settings), ScoreNet(**settings)
@@ -76,11 +80,11 @@ class Calibration:
     def score(self, features: Features) -> tuple[Fit, Tensor]:
         """The score function, and a scale for each variable's t. Noise in ĝ′² shifts the statistics in proportion to
         t, and that scale evens the shift out, so that one pool fits all."""
-        net = self.nets[1].fit_block(features)
-        return net(features), (1 / net.head.slope_noise(features)).clamp(1e-2, 5)
+        head = self.nets[1].fitted(features, features.response)
+        return head(features), (1 / head.slope_noise(features)).clamp(1e-2, 5)
 
     def statistics(self, features: Features, score: Fit, tilt_scale: Tensor, response: Tensor) -> Statistics:
-        regression, inside = self.nets[0].fit_block(features, response)(features), features.interior(self.bandwidth)
+        regression, inside = self.nets[0].fitted(features, response)(features), features.interior(self.bandwidth)
         return ScreeningTester(self.bandwidth).statistics(
             regression, score, response, inside, features.noise.rows, tilt_scale
         )

@@ -1,6 +1,5 @@
 """The features ψ of a block of variables, and their normal equations. The omnibus and the solved heads share both."""
 
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -45,7 +44,7 @@ class Layout(NamedTuple):
 
 
 class Features:
-    """ψ (B, k, n), scaled by each row's precision and projected off P, with the response that it is fitted to."""
+    """ψ (B, k, n), projected off P and scaled by each row's noise, with the response that it is fitted to."""
 
     def __init__(self, block: Block, conditioning: Conditioning) -> None:
         self.conditioning, self.noise, self.modifiers = conditioning, conditioning.noise, conditioning.design.modifiers
@@ -54,6 +53,16 @@ class Features:
         self.scores = self.variables.own.clamp(-BOUND, BOUND) if conditioning.raw else self.variables.own_scores
         """The coordinate (B, n) in which heads are differentiated."""
         self._slopes: dict[float, Tensor] = {}
+
+        self.values = self.projector.project_(self.unprojected())
+        self.response = self.noise.background.response(self.variables, self.values[:, self.layout.line])
+        """R, (n,) or (B, n)."""
+        self.products, self.moments = self.values @ self.values.mT, moments(self.values, self.response)
+        """ψψᵀ (B, k, k) and ψR (B, k)."""
+        excess = conditioning.excess
+        modelled = self.products if excess is None else self.products * (excess[:, None] * excess).sqrt()
+        self.covariance = self.noise.covariance(self.values, modelled, self.response)
+        """Of ψR under the null, (B, k, k)."""
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -68,32 +77,6 @@ class Features:
         torch.mul(self.scores[:, None], self.modifiers.values, out=features[:, layout.modified])
         curves(variables.value_scores, out=features[:, layout.measured])
         return features
-
-    @cached_property
-    def values(self) -> Tensor:
-        return self.projector.project_(self.unprojected())
-
-    @cached_property
-    def products(self) -> Tensor:
-        """ψψᵀ (B, k, k)."""
-        return self.values @ self.values.mT
-
-    @cached_property
-    def response(self) -> Tensor:
-        """(n,) or (B, n)."""
-        return self.noise.background.response(self.variables, self.values[:, self.layout.line])
-
-    @cached_property
-    def moments(self) -> Tensor:
-        """ψR (B, k)."""
-        return moments(self.values, self.response)
-
-    @cached_property
-    def covariance(self) -> Tensor:
-        """Of the moments under the null, (B, k, k)."""
-        excess = self.conditioning.excess
-        modelled = self.products if excess is None else self.products * (excess[:, None] * excess).sqrt()
-        return self.noise.covariance(self.values, modelled, self.response)
 
     @property
     def value_slope(self) -> Tensor:

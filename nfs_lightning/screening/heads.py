@@ -54,6 +54,8 @@ class Head(nn.Module, ABC):
 
     omnibus_share: ClassVar[float] = 0.0
     """The weight of its sup statistic in the omnibus, if it can see shapes that the features cannot."""
+    is_trained: ClassVar[bool] = False
+    """Whether it needs a Trainer, of which only one can run at a time."""
     history: tuple[tuple[int, float], ...] = ()
     """The step and the mean held-out loss, if it was trained."""
 
@@ -80,6 +82,11 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
         """The smoothed derivative (10), (B, rows)."""
+
+    @torch.no_grad()
+    def forward(self, features: Features, members: Tensor | None = None) -> Fit:
+        """The heads on all rows, projected off P, and their smoothed derivatives."""
+        return Fit(self.projected(features, members), self.slopes(features, members))
 
     def projected(self, features: Features, members: Tensor | None) -> Tensor:
         """The values on all rows, projected off P."""
@@ -158,7 +165,7 @@ class SolvedHead(Head):
 class DeepHead(Head):
     """A truncated ReLU network (5)–(6) per variable, on the factors and the normal scores of u and of x."""
 
-    omnibus_share = 0.25
+    omnibus_share, is_trained = 0.25, True
 
     def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
         super().__init__(count, conditioning, settings)

@@ -1,7 +1,7 @@
 """RegressionNet and ScoreNet: the paper's two networks, for many variables at once."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import pytorch_lightning as pl
 import torch
@@ -24,7 +24,7 @@ class VariableNet(pl.LightningModule):
     """A head per variable, on a shared conditioning. The loss is a sum over variables, so each trains as if alone.
 
     Under a user's Trainer, a batch is a block from a DiversifiedFactorDataModule, and the conditioning is fitted from
-    that module unless one is given. `fit_block` is the direct route: it solves solved heads, and trains deep ones.
+    that module unless one is given. `fitted` is the direct route: it solves solved heads, and trains deep ones.
     The keyword settings are those of NetworkSettings.
     """
 
@@ -39,8 +39,12 @@ class VariableNet(pl.LightningModule):
         self.save_hyperparameters(settings)
         self.bandwidth, self.given = float(self.settings.bandwidth), conditioning
         self.mean_loss = MeanMetric(sync_on_compute=False, nan_strategy="disable")
+        self.history: tuple[tuple[int, float], ...] = ()
+        """The training curve of the heads that were fitted last."""
 
-    def row_losses(self, features: Features, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
+    def row_losses(
+        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
+    ) -> Tensor:
         """Each variable's loss on each of `rows`, (B, rows)."""
         raise NotImplementedError
 
@@ -54,28 +58,27 @@ class VariableNet(pl.LightningModule):
         assert self.given is not None
         return self.given
 
-    def losses(self, features: Features, response: Tensor, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+    def losses(
+        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows = ALL
+    ) -> Tensor:
         """Each variable's mean loss over its observed `rows`, plus its head's penalty: (B,)."""
-        losses, observed = self.row_losses(features, response, members, rows), features.variables.observed
+        losses, observed = self.row_losses(head, features, response, members, rows), features.variables.observed
         count = losses.shape[1] if observed is None else observed[:, rows].sum(1).clamp(min=1)
-        return features.projector.masked(losses, rows).sum(1) / count + self.head.penalty(features, members)
+        return features.projector.masked(losses, rows).sum(1) / count + head.penalty(features, members)
 
-    def fit_block(self, features: Features, response: Tensor | None = None) -> Self:
-        """Replace the heads with fitted ones for `features`, on their own response or on another (B, n)."""
-        self.given, response = features.conditioning, features.response if response is None else response
-        self._allocate(len(features))
-        losses, right = partial(self.losses, features, response, None), partial(self.moments, features, response)
-        self.head.fit(features, Objective(losses, right, getattr(self.settings, self.steps_setting)))
-        return self
+    def fitted(self, features: Features, response: Tensor) -> Head:
+        """New heads for `features`, fitted to their own response or to another (B, n)."""
+        head = self._new_head(len(features), features.conditioning)
+        losses, right = partial(self.losses, head, features, response, None), partial(self.moments, features, response)
+        head.fit(features, Objective(losses, right, getattr(self.settings, self.steps_setting)))
+        self.history = head.history
+        return head
 
-    @torch.no_grad()
     def forward(self, features: Features, members: Tensor | None = None) -> Fit:
-        """The heads on all rows, projected off P, and their smoothed derivatives."""
-        return Fit(self.head.projected(features, members), self.head.slopes(features, members))
+        return self.head(features, members)
 
-    def _allocate(self, count: int) -> None:
-        head = HEADS[self.settings.head](count, self.conditioning, self.settings)
-        self.head = head.to(self.conditioning.fitted.device)
+    def _new_head(self, count: int, conditioning: Conditioning) -> Head:
+        return HEADS[self.settings.head](count, conditioning, self.settings).to(conditioning.fitted.device)
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -86,7 +89,7 @@ class VariableNet(pl.LightningModule):
             self.given = condition(design, Mean(design.response), NeuralTrunk(seed=seed), seed=seed)
         self.given = on_device(self.given, self.trainer.strategy.root_device)
         if not hasattr(self, "head"):
-            self._allocate(data.candidates.shape[1])
+            self.head = self._new_head(data.candidates.shape[1], self.conditioning)
 
     def prepare(self, batch: Batch) -> tuple[Features, Tensor]:
         """A batch's features, and the places of their heads."""
@@ -95,7 +98,7 @@ class VariableNet(pl.LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         features, members = self.prepare(batch)
-        losses = self.losses(features, features.response, members)
+        losses = self.losses(self.head, features, features.response, members)
         self.mean_loss(losses.detach())
         self.log(self.loss_name, self.mean_loss, on_step=False, on_epoch=True, batch_size=len(features))
         return losses.sum()
@@ -112,8 +115,10 @@ class RegressionNet(VariableNet):
 
     loss_name, steps_setting = "square_loss", "steps"
 
-    def row_losses(self, features: Features, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
-        return (response[..., rows] - self.head.values(features, members, rows)).square()
+    def row_losses(
+        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
+    ) -> Tensor:
+        return (response[..., rows] - head.values(features, members, rows)).square()
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
         return features.moments if response is features.response else moments(features.values, response)
@@ -127,9 +132,11 @@ class ScoreNet(VariableNet):
 
     loss_name, steps_setting = "null_loss", "score_steps"
 
-    def row_losses(self, features: Features, response: Tensor, members: Tensor | None, rows: Rows) -> Tensor:
-        slopes = self.head.slopes(features, members, rows) * features.interior(self.bandwidth, rows)
-        return self.head.values(features, members, rows).square() - 2 * slopes
+    def row_losses(
+        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
+    ) -> Tensor:
+        slopes = head.slopes(features, members, rows) * features.interior(self.bandwidth, rows)
+        return head.values(features, members, rows).square() - 2 * slopes
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
         return slope_sums(features, self.bandwidth)

@@ -70,7 +70,7 @@ class Reference:
 
     def features_of(self, values: Tensor) -> Features:
         """For raw `values` (B, n), with NaN in gaps."""
-        return Features(standardise(values.to(self.device)), self.conditioning)
+        return Features(standardise(values.to(self.device).contiguous()), self.conditioning)
 
 
 def _null_model(

@@ -1,7 +1,6 @@
 """Score tests on a few features per subject, each with its own tail, and their combination into one p-value."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,15 +45,15 @@ class ScoreTest:
         self.components = [component for component in components if component.features]
         self.scores = moments(features, response) if scores is None else scores
         self.covariance = score_covariance(conditioning, features, response) if covariance is None else covariance
+        self.log_p_values = self._log_p_values()
+        """Each component's, (B, C). NaN where its features add nothing to those before them."""
 
     def p_values(self, weights: np.ndarray | None = None) -> np.ndarray:
         """The Cauchy combination (B,) of the components, by their own weights or others (B, C). NaN if none can run."""
         weights = np.array([component.weight for component in self.components]) if weights is None else weights
         return cauchy_combination(self.log_p_values.exp().cpu().numpy(), weights)
 
-    @cached_property
-    def log_p_values(self) -> Tensor:
-        """Each component's, (B, C). NaN where its features add nothing to those before them."""
+    def _log_p_values(self) -> Tensor:
         whitening, kept, membership = self._whitening()
         whitened = moments(whitening, self.scores)
         statistics, freedom = whitened.square() @ membership.T, kept @ membership.T

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -13,17 +14,15 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
 from nfs_lightning.reporting.progress import Progress
-from nfs_lightning.runtime.blocks import split
+from nfs_lightning.runtime.blocks import core_pool, split
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.journal import Journal
 from nfs_lightning.runtime.sharding import Team
 from nfs_lightning.screening import higher_order, sets
-from nfs_lightning.screening.calibration import Calibration
 from nfs_lightning.screening.effects import effect_curves, effects
-from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
-from nfs_lightning.screening.reference import across_families
+from nfs_lightning.screening.reference import Reference, across_families
 from nfs_lightning.screening.screen_plots import best_first
 from nfs_lightning.screening.screen_result import ScreenResult, with_q_values
 from nfs_lightning.screening.stepwise import independent_signals
@@ -62,8 +61,9 @@ def test_columns(model: ScreenModel, columns: Columns, job: Job, stage: str = ""
     return ScreenResult.from_state(job.team.by_leader(lambda: _follow_up(model, columns, table, job).state()))
 
 
-def measure(features: Features, calibration: Calibration) -> dict[str, Tensor]:
-    """Every column of the table for a block of variables, with `shape` and `status` as codes."""
+def measure(reference: Reference, values: Tensor) -> dict[str, Tensor]:
+    """Every column of the table for variables (B, n), with `shape` and `status` as codes."""
+    features, calibration = reference.features_of(values), reference.calibration
     variables, settings, tested = features.variables, calibration.settings, omnibus(features)
     statistics = calibration.statistics(features, *calibration.score(features), features.response)
 
@@ -71,11 +71,11 @@ def measure(features: Features, calibration: Calibration) -> dict[str, Tensor]:
     trend_p = tested.trend_log_p_values.exp().clamp(min=SMALLEST_P)
     trend = -torch.special.ndtri(trend_p / 2)
     columns, p_values = {}, {}
-    for (name, values), linear in zip(statistics._asdict().items(), (trend, trend, trend.square()), strict=True):
-        columns[f"stat_{name}"] = torch.where(variables.has_derivative, values, linear)
-        p_values[f"p_{name}"] = torch.where(variables.has_derivative, calibration.p_values(name, values), trend_p)
+    for (name, statistic), linear in zip(statistics._asdict().items(), (trend, trend, trend.square()), strict=True):
+        columns[f"stat_{name}"] = torch.where(variables.has_derivative, statistic, linear)
+        p_values[f"p_{name}"] = torch.where(variables.has_derivative, calibration.p_values(name, statistic), trend_p)
 
-    share = calibration.nets[0].head.omnibus_share if calibration.pools else 1.0
+    share = calibration.head.omnibus_share if calibration.pools else 1.0
     both = torch.stack([tested.p_values, p_values["p_sup"]], 1).cpu().numpy()
     columns = {"p_value": trend_p.new_tensor(cauchy_combination(both, np.array([1 - share, share])))} | columns
     columns |= p_values | effects(features)
@@ -92,29 +92,38 @@ def _sweep(model: ScreenModel, columns: Columns, job: Job, stage: str) -> pd.Dat
     """A row for each variable. The processes share the blocks that the journal lacks."""
     team, total = job.team, columns.shape[1]
 
+    first = model.references[0]
+    cores = torch.get_num_threads() if team.device.type == "cpu" and not first.calibration.head.is_trained else 1
+
     def test_block(positions: np.ndarray) -> State:
-        measures = [measure(each.features(columns, positions), each.calibration) for each in model.references]
-        return job.journal.store(
-            f"{stage}block-{positions[0]}", {"positions": torch.tensor(positions), "measures": measures}
-        )
+        references = [reference.testing(columns.names[positions]) for reference in model.references]
+        parts = torch.tensor(columns.read(positions)).T.chunk(cores)
+        measures = [_joined(on_cores(partial(measure, reference), parts)) for reference in references]
+        block = {"positions": torch.tensor(positions), "measures": measures}
+        return job.journal.store(f"{stage}block-{positions[0]}", block)
 
     earlier, mine = team.by_leader(lambda: job.journal.recall(f"{stage}block-*")), []
     pending = np.setdiff1d(np.arange(total), [place for block in earlier for place in block["positions"].tolist()])
-    size, done = min(model.references[0].block_size, math.ceil(total / team.size)), total - len(pending)
-    for block in team.work(test_block, split(pending, size)):
-        mine.append(block)
-        done = min(total, done + team.size * len(block["positions"]))
-        if job.progress and team.leads:
-            job.progress(done, total)
+    size, done = min(first.block_size, math.ceil(total / team.size)), total - len(pending)
+    with core_pool() as on_cores:
+        for block in team.work(test_block, split(pending, size)):
+            mine.append(block)
+            done = min(total, done + team.size * len(block["positions"]))
+            if job.progress and team.leads:
+                job.progress(done, total)
     blocks = earlier + team.gather(mine)
     _, order = np.unique(torch.cat([block["positions"] for block in blocks]).numpy(), return_index=True)
+    by_reference = zip(*(block["measures"] for block in blocks), strict=True)
     tables = [
-        pd.DataFrame({name: torch.cat([part[name] for part in parts]).numpy()[order] for name in parts[0]})
-        for parts in zip(*(block["measures"] for block in blocks), strict=True)
+        pd.DataFrame({name: values.numpy()[order] for name, values in _joined(parts).items()}) for parts in by_reference
     ]
     table = across_families(model.references, tables).set_axis(columns.names.to_flat_index().rename("variable"))
     shapes = np.where(table["status"] == 0, np.array(SHAPES, dtype=object)[table["shape"]], None)
     return table.assign(status=np.array(STATUSES, dtype=object)[table["status"]], shape=shapes)
+
+
+def _joined(parts: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def _follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Job) -> ScreenResult:
@@ -154,6 +163,5 @@ def _history(model: ScreenModel) -> pd.DataFrame:
         for step, trained, held_out in conditioning.prediction.history:
             rows += [(f"{trunk}/training", step, trained), (f"{trunk}/out_of_fold", step, held_out)]
     for net in model.references[0].calibration.nets:
-        trained_steps = net.head.history if hasattr(net, "head") else ()
-        rows += [(f"heads/{net.loss_name}", step, loss) for step, loss in trained_steps]
+        rows += [(f"heads/{net.loss_name}", step, loss) for step, loss in net.history]
     return pd.DataFrame(rows, columns=["curve", "step", "loss"])

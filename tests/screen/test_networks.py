@@ -20,10 +20,11 @@ NETS = [nfs.RegressionNet, nfs.ScoreNet]
 @pytest.mark.parametrize("net", NETS)
 def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, features_at):
     features = features_at(0, 1, 2, 3, 4)
-    net = net().fit_block(features)
-    net.losses(features, features.response, None).sum().backward()
-    assert net.head.weights.abs().max() > 0.1
-    assert net.head.weights.grad.abs().max() < 1e-4
+    net = net()
+    head = net.fitted(features, features.response)
+    net.losses(head, features, features.response, None).sum().backward()
+    assert head.weights.abs().max() > 0.1
+    assert head.weights.grad.abs().max() < 1e-4
 
 
 @pytest.mark.parametrize(("head", "error"), [("solved", 0.02), ("deep", 0.1)])
@@ -32,7 +33,7 @@ def test_the_score_net_recovers_the_score_of_a_gaussian_variable(head, error):
     module = nfs.DiversifiedFactorDataModule(data.X, data.y, block_size=3)
     conditioning = condition(module.design, Mean(module.design.response), NeuralTrunk(10))
     features = Features(next(iter(module.train_dataloader()))[1], conditioning)
-    score = nfs.ScoreNet(head=head).fit_block(features)(features).values
+    score = nfs.ScoreNet(head=head).fitted(features, features.response)(features).values
     assert (score - features.variables.own).square().mean() < error  # -d/du log φ(u) = u
     assert np.corrcoef(score[0], data.own_parts[:, 0])[0, 1] > 0.9
 
@@ -41,7 +42,7 @@ def test_the_score_net_recovers_the_score_of_a_gaussian_variable(head, error):
 def test_deep_heads_train_together_as_they_do_alone(net, features_at):
     def fitted(*places):
         features = features_at(*places)
-        return net(head="deep", steps=40, score_steps=30).fit_block(features)(features).values
+        return net(head="deep", steps=40, score_steps=30).fitted(features, features.response)(features).values
 
     together = fitted(0, 1, 3)
     assert together[0].std() > 0.1

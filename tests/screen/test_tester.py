@@ -30,12 +30,12 @@ def test_any_regression_function_gives_the_naive_statistics(seed, bandwidth, str
 def test_solved_heads_give_the_naive_statistics(features_at):
     features = features_at(1)
     layout, modifiers = features.layout, features.modifiers.values.numpy()
-    nets = [net.fit_block(features) for net in (nfs.RegressionNet(), nfs.ScoreNet())]
+    heads = [net.fitted(features, features.response) for net in (nfs.RegressionNet(), nfs.ScoreNet())]
     x, measured = (scores[0].double().numpy() for scores in (features.scores, features.variables.value_scores))
 
-    def as_function(net):
+    def as_function(head):
         """The head at any x, for the factors of a row."""
-        weights, fitted = net.head.weights[0].detach().numpy(), net(features).values[0].numpy()
+        weights, fitted = head.weights[0].detach().numpy(), head(features).values[0].numpy()
 
         def unprojected(row, value):
             value = np.atleast_1d(value)
@@ -51,8 +51,8 @@ def test_solved_heads_give_the_naive_statistics(features_at):
         return lambda row, value: unprojected(row, value) - unprojected(row, x[row]) + fitted[row]
 
     y = features.response
-    fast = nfs.ScreeningTester().statistics(*(net(features) for net in nets), y, features.interior(0.7))
-    slow = naive.statistics(*map(as_function, nets), np.arange(300), x, y.double().numpy())
+    fast = nfs.ScreeningTester().statistics(*(head(features) for head in heads), y, features.interior(0.7))
+    slow = naive.statistics(*map(as_function, heads), np.arange(300), x, y.double().numpy())
     assert torch.cat(fast).tolist() == pytest.approx(slow, rel=5e-3)
 
 
