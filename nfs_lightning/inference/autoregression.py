@@ -8,7 +8,7 @@ from scipy import signal
 from torch import Tensor
 
 ROWS_PER_LAG, LONGEST_LAG = 10, 100
-MATCHING_ROUNDS, SIMULATED_VALUES = 10, 2**15
+ROUNDS = 6
 RANDOM_WALK = 0.97
 """The least lag-one autocorrelation that can pass for one."""
 CLEAR_AUTOCORRELATION = 4.5
@@ -60,31 +60,23 @@ class Autoregression(NamedTuple):
 def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
     """The autoregression of noise that left `residual` (n,) when it was projected off `basis` (n, m).
 
-    Every variable's test shares this one fit, so its order is AIC's, which errs upward. Projection takes persistence
-    out of a series, so the coefficients are moved until simulated series, projected likewise, give the fit that the
-    residual gives. Generalised least squares would do the same for an exogenous basis, but finds a false unit root
-    where the factors and the response share a trend.
+    Projection takes persistence out of a series, so Burg's fit alternates with generalised least squares, which puts it
+    back, along with its own uncertainty (EM for the restricted likelihood). That estimate serves the noise alone: scores stay those of ordinary least squares, which hold for overlapping
+    forecasts too. Every variable's test shares this one fit, so its order errs upward: AIC's, and at least ∛n.
     """
-    series, span, n = residual.double().cpu().numpy()[None], basis.cpu().numpy(), len(residual)
-    orders = np.arange(1, np.clip(n // ROWS_PER_LAG, 1, LONGEST_LAG) + 1)
-    gains = -n * np.cumsum(np.log1p(-(_reflections(series, len(orders)) ** 2)))
-    order = int(orders[np.argmax(gains - 2 * orders)])
-    seen = np.arctanh(_reflections(series, order))
-    guess, tried = seen, []
-    for _ in range(MATCHING_ROUNDS):
-        coefficients = _coefficients(np.tanh(guess))
-        mismatch = seen - np.arctanh(_reflections(projected_series(coefficients, span), order))
-        tried.append((np.linalg.norm(mismatch), tuple(coefficients.tolist())))
-        guess = guess + mismatch
-    return Autoregression(min(tried)[1], float(np.max(gains - np.log(n) * orders)))  # later rounds can stray
-
-
-def projected_series(coefficients: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Series (·, n) of the autoregression with unit innovations, always the same ones, projected off `basis`."""
-    n = len(basis)
-    innovations = np.random.default_rng(0).standard_normal((1 + SIMULATED_VALUES // n, n + 2 * len(coefficients)))
-    series = signal.lfilter([1], [1, *-coefficients], innovations)[:, -n:]
-    return series - series @ basis @ basis.T
+    series, span, n = residual.double().cpu().numpy(), basis.cpu().numpy(), len(residual)
+    orders, noise, evidence = np.arange(1, np.clip(n // ROWS_PER_LAG, 1, LONGEST_LAG) + 1), series[None], []
+    for _ in range(ROUNDS):
+        gains = -n * np.cumsum(np.log1p(-(_reflections(noise[:1], len(orders)) ** 2)))
+        evidence.append(float(np.max(gains - np.log(n) * orders)))
+        order = min(max(orders[np.argmax(gains - 2 * orders)], round(n ** (1 / 3))), len(orders))
+        coefficients = _coefficients(_reflections(noise, order))
+        whitened = signal.lfilter(np.r_[1, -coefficients], [1], np.c_[span, series], axis=0)[order:]
+        left, sizes, right = np.linalg.svd(whitened[:, :-1], full_matrices=False)
+        fit, directions = whitened[:, -1] @ left, right @ span.T / sizes.clip(min=1e-3 * sizes[0])[:, None]
+        spread = np.linalg.norm(whitened[:, -1] - left @ fit) / max(len(left) - len(fit), 1) ** 0.5
+        noise = np.vstack([series - fit @ directions, spread * directions])
+    return Autoregression(tuple(coefficients.tolist()), evidence[0])
 
 
 def _reflections(series: np.ndarray, order: int) -> np.ndarray:

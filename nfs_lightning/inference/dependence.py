@@ -9,7 +9,10 @@ import torch
 from scipy import fft, signal
 from torch import Tensor
 
-from nfs_lightning.inference.autoregression import fit_autoregression, projected_series
+from nfs_lightning.inference.autoregression import fit_autoregression
+
+SPELL = 4
+"""Rows on either side that share a row's volatility."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Dependence:
     def variances(self, features: Tensor, errors: Tensor) -> Tensor:
         """Each score's own sandwich variance, (B, k)."""
         return torch.linalg.vector_norm(self._terms(features, errors), dim=2).square()
+
+    def plain_variances(self, features: Tensor) -> Tensor:
+        """The variances (…,) of the scores of `features` (…, n), were all innovations independent and of one size."""
+        return features.square().sum(-1) * self.innovations(self.residual).square().mean()
 
     def _terms(self, features: Tensor, errors: Tensor) -> Tensor:
         """Each row's term (B, k, n) of the scores."""
@@ -149,23 +156,42 @@ class TimeSeries(Dependence):
         return self.fit(residual, basis, kept)[0]
 
     def innovations(self, errors: Tensor) -> Tensor:
-        return self._filter(errors, self._inverse_transfer) * self._inflation
+        """Of the noise that generalised least squares finds behind the `errors`."""
+        whitened, (whitened_basis, solver) = self._filter(errors, self._inverse_transfer), self._generalised
+        return (whitened - whitened @ solver @ whitened_basis) * self._inflation
 
     def colour(self, innovations: Tensor) -> Tensor:
         return self._filter(innovations, self._transfer)
 
+    def plain_variances(self, features: Tensor) -> Tensor:
+        size = self.innovations(self.residual)[len(self.coefficients) :].square().mean()
+        return self._filter(features, self._transfer.conj()).square().sum(-1) * size
+
     def _terms(self, features: Tensor, errors: Tensor) -> Tensor:
-        """The scores ψR take up the innovations with the weights Lᵀψ."""
-        return super()._terms(self._filter(features, self._transfer.conj()), errors)
+        """The scores ψR take up the innovations with the weights Lᵀψ.
+
+        Each innovation's square is averaged with its neighbours', which are far steadier and still follow a volatility
+        that comes in spells. A quarter is left to the row itself, so that two outliers that meet prove little.
+        """
+        squares = self.innovations(errors).square().view(-1, 1, errors.shape[-1])
+        nearby = torch.nn.functional.avg_pool1d(squares, 2 * SPELL + 1, 1, SPELL, count_include_pad=False)
+        return self._filter(features, self._transfer.conj()) * squares.lerp(nearby, 0.75).sqrt()
 
     def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:
         return torch.fft.irfft(torch.fft.rfft(series, self._length) * transfer, self._length)[..., : series.shape[-1]]
 
     @cached_property
+    def _generalised(self) -> tuple[Tensor, Tensor]:
+        """L⁻¹P (m, n), and the matrix (n, m) that regresses on it, past the first rows, which lack their lags."""
+        whitened, lags = self._filter(self.basis.T.to(self.residual), self._inverse_transfer), len(self.coefficients)
+        solver = torch.linalg.pinv(whitened[:, lags:].double()).to(whitened)
+        return whitened, torch.nn.functional.pad(solver, (0, 0, lags, 0))
+
+    @cached_property
     def _inflation(self) -> Tensor:
-        """Such that series of this autoregression, projected likewise, give back their innovations' variance."""
-        simulated = torch.from_numpy(projected_series(np.array(self.coefficients), self.basis.cpu().numpy()))
-        return self._filter(simulated.to(self.residual), self._inverse_transfer).square().mean().rsqrt()
+        """For the basis that was fitted."""
+        rows = len(self.kept) - len(self.coefficients)
+        return self.residual.new_tensor(rows / max(rows - self.basis.shape[1], 1)).sqrt()
 
     @cached_property
     def _impulse(self) -> np.ndarray:

@@ -166,8 +166,9 @@ class DependentNoise(Noise):
 
     def log_p_values(self, scores: Scores, law: Law, excess: float) -> Tensor:
         """A sandwich collapses when a rare variable misses the few large residuals. It is kept above half of the
-        variance for independent rows, or of the average sandwich where that is less."""
-        statistics = torch.minimum(scores.statistics, 2 * scores.plain.square() / min(excess, 1))
+        variance for plain innovations, or of the average sandwich where that is less."""
+        least = self.rows.plain_variances(scores.directions) * min(excess, 1) / 2
+        statistics = torch.minimum(scores.statistics, scores.plain.square() / least)
         return self.normal_log_p_values(statistics, scores.freedom, excess)
 
 
