@@ -15,11 +15,11 @@ CLEAR_AUTOCORRELATION = 4.5
 """In standard errors. One white series in 150,000 reaches it."""
 
 
-def are_serial(own_parts: Tensor, response: Tensor) -> bool:
+def are_serial(own_parts: Tensor, response: Tensor, expected: float = 0.0) -> bool:
     """Whether any of the variables' own parts (B, n) is autocorrelated, without which the noise's order is harmless.
 
-    Sorting rows by the response makes any variable that matters look so. The drift that sorting gives is then taken
-    out, and most of the variables must show it still.
+    `expected` is the autocorrelation that independent rows would show. Sorting rows by the response makes any variable
+    that matters look serial, so the drift that it gives is then taken out, and most variables must look so still.
     """
     n, is_sorted = len(response), _is_sorted(response)
     if is_sorted:
@@ -28,7 +28,7 @@ def are_serial(own_parts: Tensor, response: Tensor) -> bool:
         own_parts = own_parts - own_parts @ drift @ drift.T
     products = own_parts[:, 1:] * own_parts[:, :-1]
     error = torch.maximum(products.norm(dim=1), own_parts.square().sum(1) / n**0.5)
-    clear = (products.sum(1).abs() > CLEAR_AUTOCORRELATION * error).float()
+    clear = ((products.sum(1) - expected * own_parts.square().sum(1)).abs() > CLEAR_AUTOCORRELATION * error).float()
     return bool(clear.mean() > 0.5 if is_sorted else clear.any())
 
 
@@ -61,8 +61,9 @@ def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
     """The autoregression of noise that left `residual` (n,) when it was projected off `basis` (n, m).
 
     Projection takes persistence out of a series, so Burg's fit alternates with generalised least squares, which puts it
-    back, along with its own uncertainty (EM for the restricted likelihood). That estimate serves the noise alone: scores stay those of ordinary least squares, which hold for overlapping
-    forecasts too. Every variable's test shares this one fit, so its order errs upward: AIC's, and at least ∛n.
+    back, along with its own uncertainty (EM for the restricted likelihood). That estimate serves the noise alone:
+    scores stay those of ordinary least squares, which hold for overlapping forecasts too. Every variable's test shares
+    this one fit, so its order errs upward: AIC's, and at least ∛n.
     """
     series, span, n = residual.double().cpu().numpy(), basis.cpu().numpy(), len(residual)
     orders, noise, evidence = np.arange(1, np.clip(n // ROWS_PER_LAG, 1, LONGEST_LAG) + 1), series[None], []

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
+from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime.blocks import Block, Share, block_size, read_block, split
 
 GRAM_LIMIT = 2048
@@ -26,6 +27,8 @@ class Panel:
     share: Share
     known: Tensor | None = None
     """An orthonormal basis (n, c) of the covariates. A column in its span is no evidence about the factors."""
+    effects: FixedEffects | None = None
+    """What the fixed effects explain is no factor."""
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Block]]:
         """This process's blocks, each with its places among the columns."""
@@ -41,6 +44,8 @@ class Panel:
             block.values[[len(levels.get(name, ())) > 2 for name in self.columns.names[positions]]] = 0
         if self.known is not None:
             block.values[(block.values @ self.known).square().sum(1) > (1 - 1e-9) * len(self.known)] = 0
+        if self.effects is not None:
+            self.effects.take_out_(block.values)
         return block
 
     def zeros(self, *shape: int) -> Tensor:

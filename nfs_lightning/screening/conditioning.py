@@ -51,13 +51,13 @@ class Conditioning:
 
     @cached_property
     def projector(self) -> Projector:
-        """Off P, with equal weights."""
-        return Projector.off(self.design.inputs[:0]) if self.raw else self.design.projector
+        """Off P, under the sampling weights alone."""
+        return self.design.projector_off(self.design.inputs[:0]) if self.raw else self.design.projector
 
     @cached_property
     def misfit(self) -> Tensor:
         """What is left (n,) in units of the family's y, projected off P: the source of effects."""
-        return self.projector(self.family.misfit(self.fitted))
+        return self.projector.residuals(self.family.misfit(self.fitted))
 
     @cached_property
     def law(self) -> Law:
@@ -138,9 +138,10 @@ def _clustered(design: Design, projector: Projector, residual: Tensor) -> Noise:
 
 def unconditioned(design: Design, family: Family, seed: int) -> Conditioning:
     """The paper's recipe: the response is only centred, and each head must learn the factors' effect for itself."""
-    projector = Projector.off(design.inputs[:0])
+    projector = design.projector_off(design.inputs[:0])
     fitted = family.fit(projector)
-    residual = (family.misfit(fitted) / family.misfit(fitted).std()).float()
+    residual = projector(family.misfit(fitted))
+    residual = (residual / residual.std()).float()
     is_clustered = design.clusters is not None
     noise = _clustered(design, projector, residual) if is_clustered else Noise.independent(projector, residual)
     return Conditioning(design, family, Prediction(torch.zeros_like(fitted)), fitted, noise, raw=True, seed=seed)
@@ -158,7 +159,7 @@ def _fit(design: Design, family: Family, prediction: Prediction) -> Tensor:
     """Regress on the prediction beyond P, and shrink its coefficient to zero unless it is clearly positive."""
     fitted = family.fit(design.projector)
     information = family.information(fitted)
-    projector = design.projector.weighted(information.sqrt())
+    projector = design.projector.weighted(information)
     predicted, residual = projector(prediction.values), projector(family.misfit(fitted) / information)
     terms = predicted * residual
     if terms.sum() <= CLEAR_TRUNK * terms.norm():
@@ -170,9 +171,11 @@ def _fit(design: Design, family: Family, prediction: Prediction) -> Tensor:
 def _residual(design: Design, family: Family, fitted: Tensor, models_variance: bool) -> tuple[Projector, Tensor]:
     """The projector for the family's weights and the rows' variances, and the residual under it, with unit variance."""
     information = family.information(fitted)
-    projector, working = design.projector.weighted(information.sqrt()), family.misfit(fitted) / information
+    projector, working = design.projector.weighted(information), family.misfit(fitted) / information
     if models_variance and family.has_free_variance:
-        projector = projector.with_variances(row_variances(design, fitted, working))
+        projector = projector.with_variances(design.projector.weights * row_variances(design, fitted, working))
+    elif models_variance and design.weights is not None:
+        projector = projector.with_variances(design.weights)
     residual = projector.response(working)
     size = (projector.freedom / max(family.least_variance(fitted, projector.freedom), 1)) ** 0.5
     return projector, (residual * size / residual.norm().clamp(min=1e-12)).float()

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -15,7 +16,9 @@ from torch.utils.data import DataLoader
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.data.repeats import FEWEST_CLUSTERS
 from nfs_lightning.inference.dependence import cluster_codes
+from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime import blocks
 from nfs_lightning.runtime.blocks import Block, Share, read_block, split, standardise
 from nfs_lightning.screening.components import Panel
@@ -46,6 +49,8 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         *,
         condition_on: Any = None,
         cluster: Any = None,
+        absorb: Any = None,
+        weights: Any = None,
         n_factors: int | Literal["auto"] = "auto",
         reserved_rows: int = 0,
         unlabelled: Any = None,
@@ -56,10 +61,15 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         share: Share | None = None,
     ) -> None:
         super().__init__()
-        self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, condition_on=condition_on, cluster=cluster)
+        self.dataset = (
+            X
+            if isinstance(X, Dataset)
+            else as_dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
+        )
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
         n, d = self.dataset.candidates.shape
-        self.allows_background = background and self.dataset.clusters is None and can_carry_background(n, d)
+        self.has_plain_rows = self.dataset.clusters is self.dataset.absorbed is self.dataset.weights is None
+        self.allows_background = background and self.has_plain_rows and can_carry_background(n, d)
         sources = (reserved_rows > 0) + (unlabelled is not None) + (projection is not None)
         require(sources <= 1, "Give at most one of reserved_rows, unlabelled and projection.")
         require(reserved_rows <= n / 2, f"reserved_rows={reserved_rows} is more than half of the {n} rows.")
@@ -89,8 +99,11 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         covariates = standardise(self._tensor(self.dataset.covariates).T).values
         known = orthonormal_basis(covariates.T) if len(covariates) else None
         source = None if self.source is None else Panel(self.source, self.share)
-        panel = Panel(self.dataset.candidates, self.share, known)
-        return estimate_factors(panel, self.n_factors, source, self.projection, self.allows_background)
+        absorbed = self._absorbed(slice(None))
+        panel = Panel(self.dataset.candidates, self.share, known, None if absorbed is None else FixedEffects(absorbed))
+        return estimate_factors(
+            panel, self.n_factors, source, self.projection, self.allows_background, self.dataset.clusters
+        )
 
     @cached_property
     def design(self) -> Design:
@@ -104,18 +117,25 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
             f"{len(self.rows)} rows are too few to condition on {len(factors)} factors and {len(covariates)} "
             "covariates: lower n_factors or drop covariates.",
         )
-        clusters = None
-        if self.dataset.clusters is not None:
-            clusters = cluster_codes(self.dataset.clusters[self.rows], self.share.device)
-            count = int(clusters[0].max()) + 1
-            require(
-                count >= SPARE_ROWS, f"{count} clusters are too few to test with: at least {SPARE_ROWS} are needed."
-            )
-        response = self._tensor(self.dataset.responses[self.target].iloc[self.rows])
-        owners, counts = (None,) * len(names), (len(factors), self.factors.evident)
-        return Design(
-            response, inputs, tuple(names), owners, *counts, clusters, self._volatility(inputs), inputs[:0], inputs[:0]
+        design = Design(
+            self._tensor(self.dataset.responses[self.target].iloc[self.rows]),
+            inputs,
+            tuple(names),
+            owners=(None,) * len(names),
+            n_factors=len(factors),
+            evident=self.factors.evident,
+            clusters=self._clusters(),
+            volatility=inputs[:0],
+            sharpened=inputs[:0],
+            held=inputs[:0],
+            weights=None if self.dataset.weights is None else inputs.new_tensor(self.dataset.weights[self.rows]),
+            absorbed=self._absorbed(self.rows),
         )
+        spare = design.linear_projector.freedom
+        require(
+            spare >= SPARE_ROWS, f"The fixed effects leave {max(spare, 0)} degrees of freedom: absorb fewer levels."
+        )
+        return replace(design, volatility=self._volatility(design.linear_projector))
 
     def sharpened_factors(self) -> Tensor:
         """The evident factors (r, n) again, with each column weighed by the precision of its own part.
@@ -133,14 +153,14 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
             total += weights[part].T @ self._read(part)[1].values
         return standardise(total).values
 
-    def _volatility(self, inputs: Tensor) -> Tensor:
+    def _volatility(self, projector: Projector) -> Tensor:
         """The log of each row's mean square own part (1, n), if two halves of the columns agree on it; else (0, n)."""
-        sample, projector = self.factors.representative(VOLATILITY_COLUMNS), Projector.off(inputs)
-        totals = inputs.new_zeros(2, 2, len(self.rows))
+        sample = self.factors.representative(VOLATILITY_COLUMNS)
+        totals = projector.basis.new_zeros(2, 2, len(self.rows))
         for half, total in enumerate(totals):
             for positions in split(np.sort(sample[half::2]), blocks.block_size(len(self.rows), self.share.device)):
                 block = read_block(self.candidates, positions, self.share.device)
-                own = standardise(projector.on(block.observed)(block.values).round(decimals=9)).values
+                own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
                 total[0] += own.square_().clamp_(max=16).sum(0)  # one wild cell is not the row's volatility
                 total[1] += len(positions) if block.observed is None else block.observed.sum(0)
         squares, counts = totals[:, 0] / projector.kept + 1, totals[:, 1] + 1
@@ -159,6 +179,22 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
 
     def _read(self, span: Any) -> Batch:
         return np.array(span), read_block(self.candidates, np.array(span), self.share.device)
+
+    def _clusters(self) -> Tensor | None:
+        if self.dataset.clusters is None:
+            return None
+        clusters = cluster_codes(self.dataset.clusters[self.rows], self.share.device)
+        count = int(clusters[0].max()) + 1
+        require(
+            count >= FEWEST_CLUSTERS,
+            f"{count} clusters are too few to test with: at least {FEWEST_CLUSTERS} are needed. If the response varies "
+            "within them, absorb them instead, to test within clusters; if not, only more clusters can help.",
+        )
+        return clusters
+
+    def _absorbed(self, rows: np.ndarray | slice) -> Tensor | None:
+        codes = self.dataset.absorbed
+        return None if codes is None else torch.tensor(codes[rows].T, device=self.share.device).contiguous()
 
     def _tensor(self, table: pd.DataFrame | pd.Series) -> Tensor:
         return torch.tensor(table.to_numpy(np.float64), device=self.share.device)

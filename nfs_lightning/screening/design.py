@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime.blocks import standardise
 from nfs_lightning.screening.projector import Projector
 
@@ -53,10 +54,26 @@ class Design:
     """Further functions of the rows (k, n) to hold fixed linearly: the effects of a stepwise search's signals."""
     serial: bool = False
     """Whether the variables are autocorrelated along the rows."""
+    weights: Tensor | None = None
+    """Sampling weights (n,)."""
+    absorbed: Tensor | None = None
+    """Each row's level in each fixed effect, (k, n)."""
+
+    def projector_off(self, functions: Tensor) -> Projector:
+        """Off a constant, `functions` (k, n) and the fixed effects, under the sampling weights."""
+        return Projector.off(functions, self._scales, self.effects)
+
+    @cached_property
+    def effects(self) -> FixedEffects | None:
+        return None if self.absorbed is None else FixedEffects(self.absorbed, self._scales)
+
+    @cached_property
+    def _scales(self) -> Tensor | None:
+        return None if self.weights is None else (self.weights / self.weights.mean()).sqrt()
 
     @cached_property
     def linear_projector(self) -> Projector:
-        return Projector.off(torch.cat([self.inputs, self.held]))
+        return self.projector_off(torch.cat([self.inputs, self.held]))
 
     @cached_property
     def projector(self) -> Projector:
@@ -64,7 +81,7 @@ class Design:
         count = int(np.sqrt(2 * self.n_units / UNITS_PER_TERM + 1 / 4) - 1 / 2)
         leading = tamed(self.inputs[self.leading[: min(count, MOST_LEADING)]], 8)
         first, second = torch.triu_indices(len(leading), len(leading))
-        return Projector.off(
+        return self.projector_off(
             torch.cat([self.inputs, self.held, self.volatility.exp(), leading[first] * leading[second]])
         )
 

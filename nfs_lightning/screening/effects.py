@@ -22,12 +22,14 @@ def effects(features: Features) -> dict[str, Tensor]:
     """`effect`, the mean derivative per deviation of the own part, and `slope`, the linear one per unit of x.
 
     Each is αᵀy/αᵀu. For the slope α is u. For the effect it is u's normal scores, the score function of a normal
-    variable. Rows count equally, whatever their variance, so that both describe the whole sample.
+    variable. Rows count by their sampling weights alone, not their variance, so that both describe the population.
     """
     variables, noise = features.variables, features.noise
-    stacked = torch.stack([variables.own, variables.projector(variables.trend), _misfit(features)], 1)
+    stacked = torch.stack(
+        [variables.projector.scaled(variables.own), variables.projector(variables.trend), _misfit(features)], 1
+    )
     own, trend, misfit = noise.background.decorrelated(variables, stacked).unbind(1)
-    spare = (variables.count - variables.projector.basis.shape[1] - 1).clamp(min=1)
+    spare = (variables.spare - 1).clamp(min=1)
 
     def estimate(instrument: Tensor) -> tuple[Tensor, Tensor]:
         """The sandwich is kept above the plain variance, which a rare variable's few quiet rows would undercut."""

@@ -28,9 +28,9 @@ def factor_table(model: ScreenModel) -> pd.DataFrame:
     design, origin = model.design, model.origin
     family = Mean(design.response, model.settings.clip_outliers)
     noise = condition(design, family, lambda *_: Prediction(torch.zeros_like(family.y)), model.settings.serial).noise
-    rows = []
+    rows, total = [], Projector.off(design.inputs[:0], design.projector.scales)(family.y).square().sum()
     for place, factor in enumerate(design.inputs[: design.n_factors]):
-        others = Projector.off(torch.cat([design.inputs[:place], design.inputs[place + 1 :]]))
+        others = design.projector_off(torch.cat([design.inputs[:place], design.inputs[place + 1 :]]))
         features = others(torch.cat([factor[None].float(), curves(normal_scores(factor[None])[0])[0, 1:3]]))[None]
         orthonormal, residual = (Gram.of(features).whitening @ features)[0], others(family.y).float()
         scores = orthonormal @ residual
@@ -38,7 +38,7 @@ def factor_table(model: ScreenModel) -> pd.DataFrame:
         variances = noise.rows.variances(orthonormal[None], errors)[0].clamp(min=errors @ errors / spare + 1e-20)
         statistics = (scores.square() / variances).cumsum(0)[[0, -1]].cpu().numpy()
         p_values = special.fdtrc([1, len(scores)], spare, statistics / [1, len(scores)])
-        share = scores @ scores / family.y.var() / (len(residual) - 1)
+        share = scores @ scores / total
         leading = _strongest(origin.names, origin.projection[:, place])
         rows.append((float(cauchy_combination(p_values)), float(share), leading))
     index = pd.Index(design.names[: design.n_factors], name="factor", dtype=object)

@@ -1,8 +1,9 @@
 """Which principal components are factors, and the folds of columns that a factor must be spread over."""
 
 import numpy as np
+import pandas as pd
 
-MOST_FACTORS, SPARE_FACTORS = 40, 4
+MOST_FACTORS, SPARE_FACTORS, ROWS_PER_FACTOR = 40, 4, 6
 FEW_FACTORS = 8
 """The count where the scree has no end. More would swallow linked columns, and the background takes the rest."""
 EDGE_WINDOW = 5
@@ -14,7 +15,23 @@ part of each one's own effect with it."""
 
 def factor_limit(n: int, d: int) -> int:
     """The most factors that the automatic count may use on n rows and d columns."""
-    return max(1, min(MOST_FACTORS, n // 6, d // 4))
+    return max(1, min(MOST_FACTORS, n // ROWS_PER_FACTOR, d // 4))
+
+
+def affordable(values: np.ndarray, clusters: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Which of the `wanted` components (k,), with these `values` (n, k), the `clusters` (n, ways) can pay for.
+
+    What lies between clusters is paid for in clusters, not rows, and may take a sixth of them. Otherwise the clusters'
+    own noise would pass for factors, and take all of a response that varies only between them.
+    """
+    values = (values - values.mean(0)) / np.maximum(values.std(0), 1e-300)
+    means = [pd.DataFrame(values).groupby(way).transform("mean").to_numpy() for way in clusters.T]
+    costs, budgets = np.square(means).mean(1).T, np.array([len(np.unique(way)) / ROWS_PER_FACTOR for way in clusters.T])
+    kept = wanted.copy()
+    for place in np.flatnonzero(wanted):
+        kept[place] = (costs[place] <= budgets).all()
+        budgets -= kept[place] * costs[place]
+    return kept
 
 
 def can_carry_background(n: int, d: int) -> bool:

@@ -12,6 +12,7 @@ from nfs_lightning.screening.factor_count import (
     EDGE_WINDOW,
     FEW_FACTORS,
     SPARE_FACTORS,
+    affordable,
     count_factors,
     factor_limit,
     spread_and_folds,
@@ -51,6 +52,7 @@ def estimate_factors(
     source: Panel | None = None,
     projection: Tensor | None = None,
     leave_rest: bool = True,
+    clusters: np.ndarray | None = None,
 ) -> Factors:
     """Factors for the rows of `panel`, by the given `projection`, or by the principal components of `source`.
 
@@ -78,6 +80,7 @@ def estimate_factors(
 
     evident = count_factors(scree.cpu().numpy(), scores.cpu().numpy(), used)
     if n_factors == "auto":
+        spread = spread if clusters is None else affordable(values.cpu().numpy(), clusters, spread)
         is_endless = leave_rest and evident >= limit > FEW_FACTORS
         evident = min(int(spread[:evident].sum()), FEW_FACTORS if is_endless else evident)
         n_factors = evident if is_endless else min(evident + SPARE_FACTORS, factor_limit(n, used))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -13,13 +13,16 @@ from torch.nn.functional import softplus
 from nfs_lightning.inference import check_loss
 from nfs_lightning.inference.tails import Law
 from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.factors import skewed_right
-from nfs_lightning.screening.projector import Projector
+from nfs_lightning.screening.projector import Projector, orthonormal_basis
 from nfs_lightning.settings.screen import ScreenSettings
 
 WILD = 4
 """A wild response is this many times as far from the median as 98% of them are: nine standard deviations, if normal."""
 LEAST_ROWS_BEYOND = 10
+FAR = 30
+"""In spreads. Further from a quantile than this, only a row's side matters."""
 LOG_ODDS_PRIOR = 2.5
 """The prior deviation of a log odds ratio per standard deviation. It keeps a fit finite under separation."""
 
@@ -70,7 +73,7 @@ class Mean:
 
     def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
         """The best fit that is `offset` plus a function in the projector's basis."""
-        return self.y - projector(self.y - offset)
+        return self.y - projector.residuals(self.y - offset)
 
     def loss(self, fitted: Tensor) -> Loss:
         """The loss of changes to the `fitted` values, in units of the residual's spread."""
@@ -110,12 +113,15 @@ class Binary(Mean):
         return (self.response == (self.response.max() if self.unit > 0 else self.response.min())).double()
 
     def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
-        design, start = projector.basis * len(self.y) ** 0.5, self.y.mean().logit() + offset
+        weights, start = projector.weights, self.y.mean().logit() + offset
+        design = projector.basis * (len(self.y) / weights).sqrt()[:, None]
         point, prior = design.new_zeros(design.shape[1]), LOG_ODDS_PRIOR**-2
         for _ in range(50):
             fitted = start + design @ point
-            hessian = (design.T * self.information(fitted)) @ design + prior * torch.eye(len(point)).to(point)
-            step = torch.linalg.solve(hessian, self.misfit(fitted) @ design - prior * point)
+            hessian = (design.T * (weights * self.information(fitted))) @ design + prior * torch.eye(len(point)).to(
+                point
+            )
+            step = torch.linalg.solve(hessian, weights * self.misfit(fitted) @ design - prior * point)
             point += step / max(1.0, float(step.norm()))  # Newton's method overshoots from afar
             if step.norm() < 1e-9:
                 break
@@ -166,8 +172,11 @@ class Quantile(Mean):
     def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
         """The bandwidth follows the residual's spread, so the fit is repeated as that settles."""
         n, fitted = len(self.y), torch.zeros_like(self.y)
-        centred = projector.basis - projector.basis.mean(0)
-        design = torch.cat([centred.new_ones(n, 1), torch.linalg.svd(centred, False)[0][:, :-1] * n**0.5], 1)
+        functions = projector.basis / projector.weights.sqrt()[:, None]
+        design = torch.cat([fitted.new_ones(n, 1), orthonormal_basis(functions - functions.mean(0)) * n**0.5], 1)
+        if projector.effects is not None:  # each is the shift of a level's mean, with wild values drawn in
+            tame = (self.y - offset).clamp(-FAR, FAR)
+            offset = offset + tame - replace(projector, basis=projector.basis[:, :0]).residuals(tame)
         for _ in range(4):
             point = check_loss.fit_quantile(
                 design, self.y - offset, self.level, self._smoothing * self._spread(fitted)
@@ -177,7 +186,7 @@ class Quantile(Mean):
 
     def loss(self, fitted: Tensor) -> Loss:
         spread = self._spread(fitted)
-        target = ((self.y - fitted) / spread).clamp(-30, 30).float()  # further out, only a row's sign matters
+        target = ((self.y - fitted) / spread).clamp(-FAR, FAR).float()
         smoothed = partial(check_loss.smoothed_check_loss, quantile=self.level, bandwidth=self._smoothing)
         return Loss(lambda change, rows: smoothed(target[rows] - change), spread)
 
@@ -203,9 +212,11 @@ class Quantile(Mean):
 Family = Mean
 
 
-def families_of(response: Tensor, settings: ScreenSettings) -> list[Family]:
-    """One family for the mean, or one for each quantile."""
+def families_of(design: Design, settings: ScreenSettings) -> list[Family]:
+    """One family for the mean, or one for each quantile. Log odds cannot be fitted for many small levels, so fixed
+    effects make a model of two values linear."""
+    response = design.response
     if settings.quantile:
         return [Quantile(response, level=level) for level in settings.quantile]
-    is_binary = settings.trunk and len(response.unique()) == 2
+    is_binary = settings.trunk and design.absorbed is None and len(response.unique()) == 2
     return [Binary(response) if is_binary else Mean(response, settings.clip_outliers)]

@@ -128,13 +128,13 @@ def _leading_curves(features: Features) -> Tensor:
     """The trend and the first bend (B, 2, n), less their means given the factors."""
     variables = features.variables
     scores = torch.where(variables.has_derivative[:, None], variables.own_scores, variables.value_scores)
-    return variables.projector(curves(scores)[:, :2])
+    return variables.projector.residuals(curves(scores)[:, :2])
 
 
 def _main_effects(features: Features, bandwidth: float) -> MainEffects:
     variables, linear = features.variables, features.conditioning.design.linear_projector
     x, has_derivative = variables.values, variables.has_derivative[:, None]
-    own = linear.on(variables.observed)(variables.block.values)
+    own = linear.on(variables.observed).residuals(variables.block.values)
     common, own = x - own.float(), torch.where(has_derivative, standardise(own).values.float(), x)
 
     def flexible(values: Tensor, scores: Tensor) -> Tensor:

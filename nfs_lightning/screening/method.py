@@ -86,7 +86,7 @@ def fit_model(data: DiversifiedFactorDataModule, given: Given, settings: ScreenS
     design = replace(design, serial=_is_time_series(data.design, sample, settings))
 
     # 3. For the mean, or each quantile: the trunk, the model of the noise, and the calibration.
-    families, background = families_of(design.response, settings), _background(data, settings)
+    families, background = families_of(design, settings), _background(data, settings)
     references = [Reference.fit(design, family, given, settings, sample, background) for family in families]
 
     facts = facts_of(references)
@@ -98,20 +98,20 @@ def _is_time_series(design: Design, sample: Tensor, settings: ScreenSettings) ->
     if design.clusters is not None or settings.serial != "auto":
         return design.clusters is None and settings.serial == "always"
     values, response = standardise(sample).values, standardise(design.response[None]).values[0]
-    own_parts = design.linear_projector(values)
+    own_parts = design.linear_projector.residuals(values)
     require(
         not are_random_walks(values, own_parts, response),
         "The response and most variables wander like random walks, which gives spurious findings: screen their "
         "differences or growth rates, or set serial to always to go on regardless.",
     )
-    return are_serial(own_parts, response)
+    return are_serial(own_parts, response, design.linear_projector.own_autocorrelation())
 
 
 def _background(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
     """With no factors the user asks for plain associations, so a background is looked for only if it is forced."""
     always = settings.background == "always"
-    independent = data.dataset.clusters is None and settings.serial != "always"
-    require(independent or not always, "A background cannot be combined with clusters or a serial correction.")
+    is_plain = data.has_plain_rows and settings.serial != "always"
+    require(is_plain or not always, "A background cannot go with clusters, fixed effects, weights or serial='always'.")
     if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
         return None
     places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
@@ -147,7 +147,8 @@ def _journal(folder: Path | None, data: DiversifiedFactorDataModule, settings: S
     journal, dataset = Journal(folder), data.dataset
     if folder is not None:
         projection = None if data.projection is None else data.projection.cpu().numpy()
-        parts = dataset.candidates, data.source, dataset.responses, dataset.covariates, dataset.clusters, projection
+        parts = [dataset.candidates, data.source, projection, dataset.responses, dataset.covariates]
+        parts += [dataset.clusters, dataset.absorbed, dataset.weights]
         described = asdict(settings) | {"block_size": None, "the data": fingerprint(parts, job.team)}
         job.team.by_leader(lambda: journal.claim(described))
     return journal

@@ -124,7 +124,8 @@ class Noise:
         """
         normal_share = (self.projector.normal_concentration / scores.concentration).clamp(max=1)[:, None]
         deviates = scores.statistics.sqrt()
-        exact = law.normal_deviates(scores.directions, torch.minimum(deviates, scores.plain)).clamp(min=1e-3)
+        observed = deviates * min(excess, 1) ** (scores.concentration / 2)  # one row's noise is no average's
+        exact = law.normal_deviates(scores.directions, observed).clamp(min=1e-3)
         sides = 1 / exact.pow(-2).lerp(deviates[:, None].pow(-2), normal_share)
         return score_log_sf(sides, scores.freedom[:, None], self.projector.freedom, excess).logsumexp(1) - np.log(2)
 

@@ -10,8 +10,8 @@ from nfs_lightning.screening.features import Features, Layout
 from nfs_lightning.screening.score_test import Component, ScoreTest
 
 SHAPES = ("trend", "curve", "interaction")
-HALF_ROWS = 25
-"""A variable that rests on this many rows spends half of its level on the linear trend, and one on fewer, more."""
+HALF_UNITS = 25
+"""A variable that rests on this many rows, or clusters, moves half of its level to the trend; one on fewer, more."""
 RANK_SHARE = 0.1
 """Of that, this much goes to the trend in its ranks, in case those few rows are merely wild."""
 
@@ -50,7 +50,8 @@ def omnibus(features: Features) -> Omnibus:
     test = ScoreTest(
         features.conditioning, features.values, features.response, parts, features.moments, features.covariance
     )
-    rare = (1 / (1 + (variables.resting_rows / HALF_ROWS) ** 2)).cpu().numpy()[:, None]
+    units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
+    rare = (1 / (1 + (units / HALF_UNITS) ** 2)).cpu().numpy()[:, None]
     weights = (1 - rare) * [component.weight for component in test.components]
     weights[:, :2] += rare * [1 - RANK_SHARE, RANK_SHARE]
     p_values = test.log_p_values.new_tensor(test.p_values(weights))

@@ -1,11 +1,16 @@
-"""The projector: taking out of any feature what the conditioning set explains. Only it knows of gaps and weights."""
+"""The projector: taking out of any feature what is held fixed. Only it knows of gaps, weights and fixed effects."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+
+from nfs_lightning.inference.fixed_effects import FixedEffects
+
+GAP_ROUNDS = 12
+"""With fixed effects, each round shrinks what is left of a level's mean by the share of its rows that are gaps."""
 
 
 def orthonormal_basis(columns: Tensor) -> Tensor:
@@ -17,31 +22,37 @@ def orthonormal_basis(columns: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Projector:
-    """Weighs each row, takes the least-squares residual on `basis`, and allows for each row's noise.
+    """Weighs each row, takes the least-squares residual, and allows for each row's noise.
 
     A feature is multiplied by the noise's deviation and a response is divided by it. Their product, the score, stays as
     it is, while the response gets unit variance and the features' Gram matrix becomes the covariance of their scores.
     """
 
     basis: Tensor
-    """Orthonormal float64 (n, m), for the weighted rows."""
+    """Orthonormal float64 (n, m), for the weighted rows, and orthogonal to any fixed effects."""
     scales: Tensor | None = None
     """The root of each row's weight (n,), with mean square one. None for equal weights."""
     spreads: Tensor | None = None
-    """The deviation of each row's noise (n,), with mean square one. None if it is the same."""
+    """The deviation of each weighted row's noise (n,), with mean square one. None if it is the same."""
+    effects: FixedEffects | None = None
     observed: Tensor | None = None
     """The rows (B, n) on which each of B variables is projected. None for all."""
 
     @classmethod
-    def off(cls, functions: Tensor) -> Self:
-        """The projector off a constant and `functions` (k, n)."""
-        return cls(orthonormal_basis(torch.cat([functions.new_ones(1, functions.shape[1]), functions]).T))
+    def off(cls, functions: Tensor, scales: Tensor | None = None, effects: FixedEffects | None = None) -> Self:
+        """The projector off a constant, `functions` (k, n) and any fixed `effects`."""
+        functions = torch.cat([functions.new_ones(1, functions.shape[1]), functions])
+        left = cls(functions[:0].T, scales, effects=effects).project_(functions)
+        left = left[left.norm(dim=1) > 1e-6 * functions.shape[1] ** 0.5]  # the effects may span one wholly
+        return cls(orthonormal_basis(left.T), scales, effects=effects)
 
-    def weighted(self, scales: Tensor) -> Self:
-        if scales.max() == scales.min():
+    def weighted(self, weights: Tensor) -> Self:
+        """With each row's weight multiplied by one of `weights` (n,). Unequal ones cannot go with fixed effects."""
+        if weights.max() == weights.min():
             return self
-        scales = scales / scales.square().mean().sqrt()
-        return replace(self, basis=torch.linalg.qr(self.basis * scales[:, None]).Q, scales=scales)
+        scales = self.scaled(weights.sqrt())
+        basis = torch.linalg.qr(self.basis * weights.sqrt()[:, None]).Q
+        return replace(self, basis=basis, scales=scales / scales.square().mean().sqrt())
 
     def with_variances(self, variances: Tensor) -> Self:
         return replace(self, spreads=(variances / variances.mean()).sqrt())
@@ -51,25 +62,42 @@ class Projector:
         return self if observed is None else replace(self, observed=observed)
 
     @property
+    def weights(self) -> Tensor:
+        """(n,), with mean one."""
+        return torch.ones_like(self.kept) if self.scales is None else self.scales.square()
+
+    @cached_property
     def freedom(self) -> int:
-        return self.basis.shape[0] - self.basis.shape[1]
+        return round(self.spare(len(self.basis)))
+
+    def spare(self, rows: Any) -> Any:
+        """The degrees of freedom that are left on so many of the rows."""
+        absorbed = 0 if self.effects is None else self.effects.rank / len(self.basis)
+        return rows * (1 - absorbed) - self.basis.shape[1]
 
     @cached_property
     def kept(self) -> Tensor:
         """The share (n,) of each row's noise variance that its residual has: 1 − leverage, if all are alike."""
-        variances = torch.ones_like(self.basis[:, 0]) if self.spreads is None else self.spreads.square()
+        leverage = self.basis.square().sum(1)
+        variances = torch.ones_like(leverage) if self.spreads is None else self.spreads.square()
         gained = torch.linalg.vecdot(self.basis @ (self.basis.T * variances @ self.basis), self.basis) / variances
-        return (1 - 2 * self.basis.square().sum(1) + gained).clamp(min=0.02)
+        return (1 - 2 * leverage + gained - (0 if self.effects is None else self.effects.leverage)).clamp(min=0.02)
+
+    @cached_property
+    def normal_concentration(self) -> float:
+        """Σa⁴ for the unit vector a of a normal feature, once its rows are weighed."""
+        return 3 * float(self.weights.square().mean()) / len(self.basis)
 
     @property
     def outside_residuals(self) -> Tensor:
         """An orthonormal basis (n, m) of the directions in which a projected response is zero."""
         return self.basis if self.spreads is None else torch.linalg.qr(self.basis * self.spreads[:, None]).Q
 
-    @cached_property
-    def normal_concentration(self) -> float:
-        """Σa⁴ for the unit vector a of a normal feature, once its rows are weighed."""
-        return 3 * (1 if self.scales is None else float(self.scales.pow(4).mean())) / len(self.basis)
+    def own_autocorrelation(self) -> float:
+        """What projection alone gives white noise at lag one, as taking out the means of short runs of rows does."""
+        white = torch.randn(16, len(self.basis), generator=torch.Generator().manual_seed(0)).to(self.basis)
+        before, after = ((each[:, 1:] * each[:, :-1]).sum() / each.square().sum() for each in (white, self(white)))
+        return float(after - before)
 
     def __call__(self, features: Tensor) -> Tensor:
         """The projected copy of `features` (…, n). With gaps they are (B, n) or (B, k, n), and zero in the gaps."""
@@ -79,6 +107,11 @@ class Projector:
         """As a call, in place."""
         features = self._take_out(features if self.scales is None else features.mul_(self.scales.to(features)))
         return features if self.spreads is None else features.mul_(self.spreads.to(features))
+
+    def residuals(self, values: Tensor) -> Tensor:
+        """What the fit leaves of `values` (…, n), in their own units."""
+        projected = self(values)
+        return projected if self.scales is self.spreads is None else projected / self.scaled(values.new_ones(()))
 
     def response(self, values: Tensor) -> Tensor:
         """The projected copy of responses (…, n)."""
@@ -101,6 +134,15 @@ class Projector:
         return values if self.observed is None else values * self.observed[:, rows]
 
     def _take_out(self, features: Tensor) -> Tensor:
+        if self.effects is None:
+            return self._take_out_basis(features)
+        if self.observed is None:
+            return self._take_out_basis(self.effects.take_out_(features))
+        for _ in range(GAP_ROUNDS):
+            self.effects.take_out_(self._take_out_basis(features))
+        return self._take_out_basis(features)
+
+    def _take_out_basis(self, features: Tensor) -> Tensor:
         basis = self.basis if features.dtype == torch.float64 else self._single_basis
         flat = features.view(-1, len(basis))
         if self.observed is None:

@@ -56,7 +56,7 @@ def _refitted(model: ScreenModel) -> ScreenModel:
     """A migrated model, fitted for today's test. It has no columns to sample, so stand-ins serve."""
     design, settings = model.design, model.settings
     tuned = replace(settings, bandwidth=model.facts["bandwidth"])
-    families = families_of(design.response, settings)
+    families = families_of(design, settings)
     references = [Reference.fit(design, family, model.given, tuned, design.inputs[:0]) for family in families]
     note = "The checkpoint is from release 0.1. These p-values are today's test's, and its stored ones are not."
     return replace(model, references=references, facts=facts_of(references), notes=(*model.notes, note))

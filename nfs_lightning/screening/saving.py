@@ -23,18 +23,8 @@ from nfs_lightning.screening.trunk import Prediction
 from nfs_lightning.settings.screen import ScreenSettings
 
 ORIGIN = ("ids", "stored_rows", "rows", "known", "names", "projection", "sketches", "scree")
-DESIGN = (
-    "response",
-    "inputs",
-    "names",
-    "owners",
-    "n_factors",
-    "evident",
-    "clusters",
-    "volatility",
-    "sharpened",
-    "serial",
-)
+DESIGN = ("response", "inputs", "names", "owners", "n_factors", "evident", "volatility", "sharpened")
+ROWS = ("clusters", "serial", "weights", "absorbed")
 PROJECTOR = ("basis", "scales", "spreads")
 KINSHIP = ("basis", "grams", "checksums", "folds")
 MODEL = ("target", "facts", "notes", "run_id", "signals")
@@ -45,7 +35,7 @@ def model_state(model: ScreenModel) -> State:
         "settings": asdict(model.settings),
         "given": model.given.kind,
         "origin": _named(model.origin, ORIGIN),
-        "design": _named(model.design, DESIGN),
+        "design": _named(model.design, DESIGN + ROWS),
         "references": list(map(_reference_state, model.references)),
     }
     return on_device(state, torch.device("cpu"))
@@ -57,8 +47,8 @@ def restore_model(state: State, device: torch.device) -> ScreenModel:
     labels["names"] = pd.Index(origin["names"], tupleize_cols=False)
     design = on_device(Design(**state["design"], held=state["design"]["inputs"][:0]), device)
     references = []
-    for saved, family in zip(state["references"], families_of(design.response, settings), strict=False):
-        fit, noise = on_device(saved["conditioning"], device), _restore_noise(on_device(saved["noise"], device))
+    for saved, family in zip(state["references"], families_of(design, settings), strict=False):
+        fit, noise = on_device(saved["conditioning"], device), _restore_noise(on_device(saved["noise"], device), design)
         prediction = Prediction(fit["prediction"], fit["history"])
         conditioning = Conditioning(
             design, family, prediction, fit["fitted"], noise, fit["excess"], not settings.trunk, settings.seed
@@ -87,8 +77,8 @@ def _noise_state(noise: Noise) -> State:
     }
 
 
-def _restore_noise(state: State) -> Noise:
-    projector, saved = Projector(**state["projector"]), state["rows"]
+def _restore_noise(state: State, design: Design) -> Noise:
+    projector, saved = Projector(**state["projector"], effects=design.effects), state["rows"]
     rows = DEPENDENCES[saved["kind"]](state["residual"], projector.basis, projector.kept, **saved["parameters"])
     return NOISES[state["kind"]](projector, state["residual"], rows, state["kinship"] and Kinship(**state["kinship"]))
 

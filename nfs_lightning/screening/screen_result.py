@@ -159,7 +159,7 @@ class ScreenResult(Result):
             "evident_factors": self.model.design.evident,
             **dict.fromkeys(("clusters", "autoregression_order", "background_share"), 0),
             **self.model.facts,
-            "inflation": float(special.chdtri(1, p_values.median()) / special.chdtri(1, 0.5)),
+            "inflation": float(special.chdtri(1, p_values.quantile(0.25)) / special.chdtri(1, 0.25)),
             "p_global": self.p_global,
         }
 

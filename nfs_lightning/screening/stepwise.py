@@ -62,8 +62,8 @@ class _Search:
             seen.add(frozenset(self.picks))
             self.current = self.given(self.picks, trunk_of(self.model.settings))
             self.prune()
-            n, used = self.current[0].conditioning.projector.basis.shape
-            if used > n / 2 and self.picks:
+            projector, n = self.current[0].conditioning.projector, self.columns.shape[0]
+            if projector.basis.shape[1] > projector.freedom and self.picks:
                 return [f"The stepwise search stopped at {len(self.picks)} signals: {n} rows can carry no more."]
             p_values = self.p_values(self.current, contenders)
             if not (p_values <= self.bound).any():

@@ -23,13 +23,13 @@ class Variables:
 
     def __init__(self, block: Block, projector: Projector) -> None:
         self.block, self.observed, self.projector = block, block.observed, projector.on(block.observed)
-        n, m = projector.basis.shape
+        n = len(projector.basis)
         self.count = torch.full_like(block.centre, n).long() if block.observed is None else block.observed.sum(1)
         self.values = block.values.float()
-        own = self.projector(block.values)
-        self.own_deviation = own.norm(dim=1) / (self.count - m).clamp(min=1).sqrt()
+        own, self.spare = self.projector.residuals(block.values), projector.spare(self.count)
+        self.own_deviation = projector.scaled(own).norm(dim=1) / self.spare.clamp(min=1).sqrt()
         """In standard deviations of the variable, (B,)."""
-        faults = [self.count == 0, block.deviation == 0, self.count < m + SPARE_ROWS, self.own_deviation < EXPLAINED]
+        faults = [self.count == 0, block.deviation == 0, self.spare < SPARE_ROWS, self.own_deviation < EXPLAINED]
         self.status_codes = torch.stack([~torch.stack(faults).any(0), *faults]).byte().argmax(0)
         self.common = (block.values - own).float()
         self.own = own.mul_(torch.where(self.status_codes == 0, 1 / self.own_deviation, 0)[:, None]).float()

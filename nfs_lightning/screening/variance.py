@@ -16,7 +16,8 @@ def row_variances(design: Design, fitted: Tensor, residual: Tensor) -> Tensor:
 
     The ridge is set by the evidence (MacKay's rule), so noise of one size gets nearly equal variances.
     """
-    drivers = tamed(torch.cat([design.inputs[design.leading[: 2 * MOST_LEADING]], fitted[None]]), 4)
+    sources = [*design.inputs[design.leading[: 2 * MOST_LEADING]], fitted, design.projector.weights.log()]
+    drivers = tamed(torch.stack(sources), 4)
     ranks = design.volatility.argsort().argsort().double()
     terms = standardise(torch.cat([drivers, drivers.abs(), design.volatility, ranks])).values
     squares = residual.square() / design.projector.kept

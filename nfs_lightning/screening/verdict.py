@@ -18,7 +18,7 @@ TOLERATED_INFLATION = 1.25
 
 
 def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
-    if not len(model.design.inputs) or not model.settings.trunk:
+    if held_fixed(model) == "nothing" or not model.settings.trunk:
         return ""
     what = "the misfit of its quantile" if model.settings.quantile else "its variance"
     sentences = [f"Taken together, {held_fixed(model, 'the variables')} explain {facts['fit_r2']:.0%} of {what}."]
@@ -74,4 +74,5 @@ def held_fixed(model: ScreenModel, others: str | None = None) -> str:
     design = model.design
     covariates = design.names[design.n_factors : design.owners.count(None)]
     parts = [counted(design.n_factors, "factor")] * bool(design.n_factors) + [listed(covariates)] * bool(covariates)
+    parts += ["the fixed effects"] * (design.absorbed is not None)
     return " and ".join([*parts, *(others or phrase for phrase in model.given.phrases)]) or "nothing"

@@ -86,7 +86,7 @@ def test_deep_heads_are_calibrated_where_the_literal_recipe_is_not(screen):
 
 
 def test_a_cross_validated_bandwidth_follows_the_effect_and_is_used(data, screen):
-    wavy = data.y + 3 * np.sin(2.5 * data.own_parts[:, 5])
+    wavy = data.y + 3 * np.sin(2.5 * data.own_parts[:, 5:8]).sum(1)
     tuned, noise = (screen(data.X, y, bandwidth="cv") for y in (wavy, np.random.default_rng(0).normal(size=300)))
     assert tuned.diagnostics["bandwidth"] < noise.diagnostics["bandwidth"]
     pd.testing.assert_frame_equal(tuned.table, screen(data.X, wavy, bandwidth=tuned.diagnostics["bandwidth"]).table)

@@ -91,8 +91,10 @@ def test_a_sandwich_agrees_with_dense_matrices(kind):
         model, terms, linked = Dependence(*data), feature * residual / np.sqrt(np.diag(off)), np.eye(n)
     elif kind == "serial":
         whitening = linalg.toeplitz(np.r_[1, -0.6, np.zeros(n - 2)], np.eye(n)[0])
-        kept = np.sum((whitening @ off @ np.linalg.inv(whitening)) ** 2) / n
-        terms = feature @ np.linalg.inv(whitening) * (whitening @ residual) / np.sqrt(kept)
+        whitened = whitening @ np.c_[basis, residual]
+        squares = (whitened[:, -1] - whitened[:, :-1] @ np.linalg.lstsq(whitened[1:, :-1], whitened[1:, -1])[0]) ** 2
+        nearby = np.array([squares[max(row - 4, 0) : row + 5].mean() for row in range(n)])
+        terms = feature @ np.linalg.inv(whitening) * np.sqrt((squares + 3 * nearby) / 4 * (n - 1) / (n - 4))
         model, linked = TimeSeries(*data, (0.6,)), np.eye(n)
     else:
         leverage = residual @ (first * (basis @ basis.T)) * residual @ first / (residual**2 @ first)
