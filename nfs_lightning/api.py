@@ -21,7 +21,7 @@ from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
 from nfs_lightning.screening.sweep import Job
 from nfs_lightning.selection import result as selection
-from nfs_lightning.selection.method import run_select
+from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.reading import ReadingSettings

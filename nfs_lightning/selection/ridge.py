@@ -10,26 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from nfs_lightning.errors import InputError
-from nfs_lightning.inference.check_loss import check_loss, check_score, kernel_density, smoothed_check_loss
-from nfs_lightning.inference.newton import Expansion, Minimum, damped, minimise
+from nfs_lightning.inference.check_loss import check_loss, fit_quantile, robust_spread, smoothed_check_loss
+from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
 CALIBRATION_ROWS = 5000
-TOLERANCE = 1e-11
-"""On the objective, relative to its value."""
 PENALTY_STRENGTH = 3.0
 PENALTY_GRID = (10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 """The multiples of the default penalty that cross-validation tries."""
 FOLDS = 5
 FACTOR_RATIO = 4
 """A common factor has this many times the median eigenvalue."""
-
-
-def robust_spread(values: Tensor) -> Tensor:
-    """The median absolute deviation of values (n,), as a normal standard deviation. Ties at the median are left out."""
-    deviation = (values - values.median()).abs()
-    return 1.4826 * deviation[deviation > 0].median()
 
 
 def default_bandwidth(rows: int) -> float:
@@ -99,28 +91,9 @@ class RidgeProblem:
 
     def solve(self, quantile: float, penalty: float, rows: Tensor | slice = slice(None)) -> Minimum:
         """The minimum on `rows`. Its point is the intercept, the covariates' part, then θ."""
-        design, bandwidth, kernel = self.design[rows], self.bandwidth, self.kernel
-        response, count = self.response[rows].clamp(-1e6, 1e6), len(design)  # beyond, only a row's sign matters
-        ridge = design.new_full(design.shape[1:], 2 * penalty)
+        ridge = self.design.new_full(self.design.shape[1:], 2 * penalty)
         ridge[: self.n_free] = 0
-
-        def expand(point: Tensor) -> Expansion:
-            residual = response - design @ point
-            curvature = kernel_density(residual, bandwidth, kernel)
-            loss = smoothed_check_loss(residual, quantile, bandwidth, kernel).mean()
-            value = float(loss + ridge @ point.square() / 2)
-            gradient = ridge * point - check_score(residual, quantile, bandwidth, kernel) @ design / count
-
-            def hessian(damping: float) -> Tensor:
-                gram = (design.T * (damped(curvature, residual, bandwidth, damping) / count)) @ design
-                gram.diagonal().add_(ridge)
-                return gram
-
-            return Expansion(value, gradient, hessian, TOLERANCE * value)
-
-        start = torch.zeros_like(ridge)
-        start[0] = response.kthvalue(math.ceil(quantile * count)).values
-        return minimise(expand, start)
+        return fit_quantile(self.design[rows], self.response[rows], quantile, self.bandwidth, self.kernel, ridge)
 
 
 class RidgeSolution(NamedTuple):

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from nfs_lightning.data.columns import Columns
+from nfs_lightning.runtime.blocks import standardise
 
 BLOCK_CELLS, LEAST_BLOCK_COLUMNS = 2**17, 16
 NUMERIC = -1
@@ -68,16 +70,8 @@ def _layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
 
 def _standardise(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standardise a block (n, k) in place, with gaps at the mean. Returns its means, deviations and gap counts."""
-    centre, gaps = block.mean(axis=0), np.zeros(block.shape[1])
-    if not np.isfinite(centre).all():
-        present = np.isfinite(block)
-        gaps = len(block) - present.sum(axis=0)
-        centre = block.sum(axis=0, where=present) / np.maximum(len(block) - gaps, 1)
-        np.copyto(block, centre, where=~present)
-    block -= centre
-    scale = np.sqrt(np.einsum("ij,ij->j", block, block) / len(block))
-    extreme = (scale < 1e-150) | (scale > 1e150)  # whose squares leave the range of a float
-    scale[extreme] = np.hypot.reduce(block[:, extreme], axis=0) / np.sqrt(len(block))
-    scale[scale <= 1e-14 * np.abs(centre)] = 0  # no more than the rounding of the mean
-    block *= np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
-    return centre, scale, gaps
+    gaps = np.isnan(block).sum(axis=0)
+    values, _, centre, deviation = standardise(torch.from_numpy(block.T))
+    filled = np.sqrt(1 - gaps / len(block))
+    block[:] = values.numpy().T / np.maximum(filled, 1e-30)
+    return centre.numpy(), deviation.numpy() * filled, gaps

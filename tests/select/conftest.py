@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nfs_lightning.data.inputs import as_dataset
-from nfs_lightning.selection.method import run_select
+from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.settings.select import SelectSettings
 
 

@@ -8,9 +8,10 @@ import torch
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted
+from nfs_lightning.inference.check_loss import require_rows_beyond, robust_spread
 from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
 from nfs_lightning.selection.result import SelectResult
-from nfs_lightning.selection.ridge import QuantileRidge, default_bandwidth, robust_spread
+from nfs_lightning.selection.ridge import QuantileRidge, default_bandwidth
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.summary import Outcome, summarise
 from nfs_lightning.selection.terms import read_terms
@@ -34,12 +35,7 @@ def run_select(
     require(dataset.clusters is None, "select cannot allow for clusters: leave the cluster out, or use screen.")
     rows, row_notes = dataset.usable_rows(target)
     for quantile in settings.quantiles:
-        needed = math.ceil(round(LEAST_TAIL_ROWS / min(quantile, 1 - quantile), 6))
-        require(
-            len(rows) >= needed,
-            f"Quantile {quantile:g} needs at least {needed} rows, to have {LEAST_TAIL_ROWS} on each side, "
-            f"and there are {len(rows)}.",
-        )
+        require_rows_beyond(quantile, LEAST_TAIL_ROWS, len(rows))
     report = progress or (lambda done, total: None)
     counts, generator = np.zeros(dataset.candidates.shape[1]), np.random.default_rng(settings.seed)
     for done in range(settings.subsamples):
