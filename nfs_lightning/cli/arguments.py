@@ -51,8 +51,14 @@ COMMANDS = {
         (ReadingSettings, RunSettings, SelectSettings, DeviceSettings),
         unused=("devices", "num_nodes"),
     ),
+    "predict": Command(
+        "Print a selected model's prediction for each row, as CSV.",
+        ("checkpoint", "data"),
+        (ReadingSettings,),
+        unused=("condition_on", "absorb", "weights"),
+    ),
 }
-FILES = {"checkpoint": "The model.ckpt of a screen.", "data": "A table: CSV, Parquet, Excel, .npy, .h5ad and others."}
+FILES = {"checkpoint": "The model.ckpt of a run.", "data": "A table: CSV, Parquet, Excel, .npy, .h5ad and others."}
 HEADINGS = {
     ReadingSettings: "reading the data",
     RunSettings: "output",

@@ -14,6 +14,7 @@ import pandas as pd
 import nfs_lightning as nfs
 from nfs_lightning.cli.arguments import Request
 from nfs_lightning.cli.folder import RunFolder, claimed_folder
+from nfs_lightning.cli.predicting import predict
 from nfs_lightning.data.groups import read_groups, split_pair
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
@@ -79,6 +80,8 @@ def select(request: Request) -> Call:
 
 def run(request: Request) -> str:
     """Carry out the request, and return what this process should print."""
+    if request.command == "predict":
+        return predict(request)
     call = {"demo": demo, "screen": screen, "retest": retest, "select": select}[request.command](request)
     where = request.settings(DeviceSettings)
     with ExitStack() as until_the_end:

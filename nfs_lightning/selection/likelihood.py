@@ -6,11 +6,13 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, damped, minimise
+from nfs_lightning.selection.sample import Sample
 
 TOLERANCE = 0.01
 """On a fit's summed loss, in bandwidths: about 0.02 on the scale of the statistic."""
@@ -34,6 +36,7 @@ class Fit:
     loss: float
     residual: Tensor
     score: Tensor
+    """Each row's weight times ℓ′."""
     dispersion: float
     """mean ℓ′² / mean ℓ″, which tends to τ(1 − τ)/f(0): twice a drop in loss over this is χ² under the null."""
     hessian: Tensor
@@ -61,19 +64,19 @@ def likelihood_ratio(first: Fit, second: Fit) -> float:
 
 
 class QuantileLikelihood:
-    """Fits of a response (n,) with unit spread on `base` (n, b), which always stays, and some of `candidates` (n, p).
+    """Fits of a sample's response on `base` (n, b), which always stays, and some of `candidates` (n, p).
 
-    Each fit minimises Σᵢ ℓ(rᵢ) − n·a·h over the coefficients and the bandwidth h together, which is convex. At the
+    Each fit minimises Σᵢ wᵢℓ(rᵢ) − n·a·h over the coefficients and the bandwidth h together, which is convex. At the
     minimum the kernel covers a fixed share of the residuals, so h follows the noise however much the model explains.
     The constant a makes h equal `bandwidth` standard deviations of normal noise. The first base column is constant.
     """
 
     def __init__(
-        self, base: Tensor, candidates: Tensor, response: Tensor, quantile: float, bandwidth: float, kernel: str
+        self, base: Tensor, candidates: Tensor, sample: Sample, quantile: float, bandwidth: float, kernel: str
     ) -> None:
-        self.base, self.candidates, self.response = base, candidates, response
+        self.base, self.candidates, self.response, self.weights = base, candidates, sample.response, sample.weights
         self.quantile, self.bandwidth, self.kernel = quantile, bandwidth, KERNELS[kernel]
-        self.rows = len(response)
+        self.rows = len(self.response)
         peak = float(self.kernel.moment(torch.zeros(())))
         least_loss = float(smoothed_check_loss(torch.linspace(-12, 12, 961).double(), quantile, 1, kernel).min())
         widest = self.rows * least_loss / peak  # as h → ∞
@@ -81,7 +84,7 @@ class QuantileLikelihood:
         self.window = max(widest / math.hypot(1, 1 / bandwidth), needed)
         """The number of rows under the kernel. A model with as many coefficients would interpolate them."""
         self.coverage = self.window * peak / self.rows
-        self.tied_share = (int(response.unique(return_counts=True)[1].max()) - 1) / self.rows
+        self.tied_share = (int(self.response.unique(return_counts=True)[1].max()) - 1) / self.rows
         self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
         self.fits: dict[frozenset[int], Fit] = {}
 
@@ -115,9 +118,9 @@ class QuantileLikelihood:
             lambda point: self._expand(design, point, tolerance), self._start(design, near), _keep_bandwidth_positive
         )
         residual, bandwidth = self.response - design @ minimum.point[:-1], float(minimum.point[-1])
-        score = self.quantile - self.kernel.distribution(residual / -bandwidth)
+        score = self.weights * (self.quantile - self.kernel.distribution(residual / -bandwidth))
         hessian = minimum.expansion.hessian(1e-3)
-        variance = float(score @ score) + 1e-6 * self.rows  # an exact fit has no score at all
+        variance = float(score @ (score / self.weights)) + 1e-6 * self.rows  # an exact fit has no score at all
         overfit = 1 - design.shape[1] / self.window
         dispersion = variance / float(hessian[0, 0]) / max(overfit, 0.1)
         return Fit(
@@ -131,15 +134,17 @@ class QuantileLikelihood:
         column that is large in only a few rows would be selected whenever those rows happened to be outliers.
         """
         gains = 2 * (self._row_losses(smaller) - self._row_losses(larger))
-        gains = gains[smaller.residual.argsort()] / logarithmic_mean(smaller.dispersion, larger.dispersion)
+        order = smaller.residual.argsort()
+        gains = (gains / self.weights)[order] / logarithmic_mean(smaller.dispersion, larger.dispersion)
         ranks = torch.arange(1, self.rows + 1, dtype=gains.dtype, device=gains.device)
         limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
         ratio = likelihood_ratio(smaller, larger)
-        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits).sum())))
+        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits) @ self.weights[order])))
 
     def _row_losses(self, fit: Fit) -> Tensor:
         bandwidth = fit.point[-1]
-        return fit.residual * fit.score + bandwidth * (self.kernel.moment(fit.residual / bandwidth) - self.coverage)
+        excess = self.kernel.moment(fit.residual / bandwidth) - self.coverage
+        return fit.residual * fit.score + bandwidth * self.weights * excess
 
     def _start(self, design: Tensor, near: Fit | None) -> Tensor:
         """Least squares on the nearby fit's values plus its scores, which no outlier can pull.
@@ -162,14 +167,14 @@ class QuantileLikelihood:
         bandwidth = float(point[-1])
         residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
         scaled = (residual / bandwidth).clamp(-20, 20)
-        score = self.quantile - self.kernel.distribution(-scaled)
+        score = (self.quantile - self.kernel.distribution(-scaled)).mul_(self.weights)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
-        excess = float(self.kernel.moment(scaled).sum()) - target
+        excess = float(self.kernel.moment(scaled) @ self.weights) - target
 
         def hessian(damping: float) -> Tensor:
             curvature = self.kernel.density(scaled) / bandwidth
             columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
-            gram = (columns.T * damped(curvature, residual, bandwidth, damping)) @ columns
+            gram = (columns.T * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns
             gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
             return gram
 
@@ -189,8 +194,10 @@ def own_parts(design: Tensor, columns: Tensor) -> Tensor:
     return columns - basis @ (basis.T @ columns)
 
 
-def eliminate(matrix: Tensor, vector: Tensor, largest: bool, floor: float = 0) -> Iterator[tuple[int, float]]:
-    """Gaussian elimination that always pivots on the largest, or smallest, vⱼ²/Mⱼⱼ. Yields j and that value.
+def eliminate(
+    matrix: Tensor, vector: Tensor, largest: bool, floor: float = 0, costs: np.ndarray | None = None
+) -> Iterator[tuple[int, float]]:
+    """Gaussian elimination that always pivots on the largest, or smallest, vⱼ²/Mⱼⱼ for its cost. Yields j and vⱼ²/Mⱼⱼ.
 
     On a Gram matrix (k, k) and scores (k,) this is forward selection; on a covariance matrix and coefficients it is
     backward deletion. Pivots of at most `floor` are passed over. The arrays are tiny, so NumPy is the faster tool.
@@ -199,7 +206,8 @@ def eliminate(matrix: Tensor, vector: Tensor, largest: bool, floor: float = 0) -
     diagonal = remaining.diagonal()
     while len(usable := (diagonal > floor).nonzero()[0]):
         values = entries[usable] ** 2 / diagonal[usable]
-        best = values.astype("float32").argmax() if largest else values.argmin()  # rounding keeps twins in order
+        worth = values if costs is None else values / costs[usable]
+        best = worth.astype("float32").argmax() if largest else worth.argmin()  # rounding keeps twins in order
         pivot = int(usable[best])
         yield pivot, float(values[best])
         multipliers = remaining[pivot] / diagonal[pivot]

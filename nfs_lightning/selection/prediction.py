@@ -1,4 +1,4 @@
-"""Finding the values of a fitted model's variables and covariates in new data."""
+"""Finding the values of a fitted model's variables and covariates in new data. A gap stays NaN."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -87,11 +87,11 @@ def _values(term: ModelTerm, variable: Variable) -> np.ndarray:
     present = ~np.isnan(values)
     if term.level is None:
         require(not levels, f"{column} holds text, but held numbers when the model was fitted.")
-        return np.where(present, values, term.mean)
+        return values
     require(levels or not present.any(), f"{column} holds numbers, but held text when the model was fitted.")
     unseen = [levels[code] for code in np.unique(values[present]).astype(int) if levels[code] not in term.levels]
     require(not unseen, f"{column} has levels that the model has not seen: {listed(unseen)}.")
-    return np.where(present, values == (levels.index(term.level) if term.level in levels else -1), term.mean)
+    return np.where(present, values == (levels.index(term.level) if term.level in levels else -1), np.nan)
 
 
 def _position(names: pd.Index, name: Hashable) -> int:

@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Callable, Hashable
+from itertools import count
 
 import numpy as np
 import torch
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.inference.check_loss import require_rows_beyond, robust_spread
+from nfs_lightning.inference.check_loss import require_rows_beyond
+from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
+from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.selection.ridge import QuantileRidge, default_bandwidth
+from nfs_lightning.selection.sample import Sample
 from nfs_lightning.selection.search import Search
-from nfs_lightning.selection.summary import Outcome, summarise
+from nfs_lightning.selection.splitting import Splitter, judge
+from nfs_lightning.selection.summary import Outcome, summarise, with_halves
 from nfs_lightning.selection.terms import read_terms
 from nfs_lightning.selection.threshold import Threshold
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
-
-FARTHEST = 1e7
-"""Responses are pulled in to this many spreads from the median: further out, they would only drown the sums."""
 
 
 @torch.inference_mode()
@@ -31,43 +33,60 @@ def run_select(
     device: torch.device,
     progress: Callable[[int, int], None] | None = None,
 ) -> SelectResult:
-    """Select a model for `target`. `progress(done, total)` counts the subsamples, then the selection on all rows."""
-    require(dataset.clusters is None, "select cannot allow for clusters: leave the cluster out, or use screen.")
+    """Select a model for `target`. `progress(done, total)` counts selections: on all rows, subsamples and halves."""
     rows, row_notes = dataset.usable_rows(target)
     for quantile in settings.quantiles:
-        require_rows_beyond(quantile, LEAST_TAIL_ROWS, len(rows))
-    report = progress or (lambda done, total: None)
-    counts, generator = np.zeros(dataset.candidates.shape[1]), np.random.default_rng(settings.seed)
-    for done in range(settings.subsamples):
-        report(done, settings.subsamples + 1)
-        subsample = np.sort(generator.choice(rows, math.ceil(settings.subsample_share * len(rows)), replace=False))
-        if dataset.responses[target].iloc[subsample].nunique() > 1:
-            counts[screen_then_select(dataset, target, subsample, settings, device).variables] += 1
-    report(settings.subsamples, settings.subsamples + 1)
+        require_rows_beyond(quantile, LEAST_TAIL_ROWS * (2 if settings.splits else 1), len(rows))
+    report, done, total = (
+        progress or (lambda done, total: None),
+        count(1),
+        1 + settings.subsamples + 2 * settings.splits,
+    )
+
+    def varies(some: np.ndarray) -> bool:
+        return dataset.responses[target].iloc[some].nunique() > 1
+
+    def choose(some: np.ndarray) -> Model:
+        model = screen_then_select(dataset, target, some, settings, device).model
+        report(next(done), total)
+        return model
+
+    report(0, total)
     outcome = screen_then_select(dataset, target, rows, settings, device)
-    selection = summarise(outcome, dataset, target, settings, row_notes)
+    selection = summarise(outcome, settings, len(rows), row_notes)
+    final, splitter = outcome.model, Splitter(outcome.rows, np.random.default_rng(settings.seed))
+    del outcome  # it holds a copy of the candidates
+    report(next(done), total)
     if settings.subsamples:
+        counts = np.zeros(dataset.candidates.shape[1])
+        for subsample in filter(
+            varies, (splitter.draw(settings.subsample_share)[0] for _ in range(settings.subsamples))
+        ):
+            counts[choose(subsample).variable] += 1
         selection.table["frequency"] = counts / settings.subsamples
-    report(settings.subsamples + 1, settings.subsamples + 1)
+    if settings.splits:
+        splits = [split for split in (splitter.draw(0.5) for _ in range(settings.splits)) if all(map(varies, split))]
+        require(splits, f"The rows cannot be split into halves in which {target} varies: leave out splits.")
+        pairs = [*splits, *(split[::-1] for split in splits)]
+        halves = [judge(final, choose(one), one, other, settings.quantiles) for one, other in pairs]
+        selection = with_halves(selection, Refit.of(final, splitter.rows.sample.rows), halves, splitter.rows.serial)
     return selection
 
 
 def screen_then_select(
-    dataset: Dataset, target: Hashable, rows: np.ndarray, settings: SelectSettings, device: torch.device
+    dataset: Dataset, target: Hashable, positions: np.ndarray, settings: SelectSettings, device: torch.device
 ) -> Outcome:
-    """Standardise the given rows, fit the ridge, and run one search for each quantile."""
-    terms = read_terms(dataset.candidates.take_rows(rows), dataset.covariates.to_numpy(float)[rows])
+    """Standardise the rows at `positions`, fit the ridge, and run one search for each quantile."""
+    sample = Sample.of(dataset, target, positions, device)
+    terms, rows, response = read_terms(dataset, sample), sample.rows, sample.response
     x = torch.from_numpy(terms.values).to(device)
-    y = torch.from_numpy(dataset.responses[target].to_numpy(float)[rows]).to(device)
-    centre, spread = float(y.median()), float(robust_spread(y))
-    response = ((y - centre) / spread).clamp(-FARTHEST, FARTHEST)
     covariates, candidates = x[:, : terms.n_covariates], x[:, terms.n_covariates :]
     kept = independent_columns(covariates)
     base = torch.cat([x.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
     bandwidth = default_bandwidth(len(rows)) if settings.bandwidth == "auto" else settings.bandwidth
 
     def likelihood_at(quantile: float) -> QuantileLikelihood:
-        likelihood = QuantileLikelihood(base, candidates, response, quantile, bandwidth, settings.kernel)
+        likelihood = QuantileLikelihood(base, candidates, sample, quantile, bandwidth, settings.kernel)
         require(
             likelihood.capacity > 0,
             f"{len(rows)} rows are too few for {counted(len(kept), 'covariate')} at quantile {quantile:g}.",
@@ -89,15 +108,17 @@ def screen_then_select(
     minima, factors = ridge.solve(x, unexplained)
 
     alpha = settings.alpha / len(settings.quantiles)
-    threshold = Threshold(len(rows), max(1, int(terms.varies.sum())), alpha, settings.threshold_constant)
+    varying, plain = max(1, int(terms.varies.sum())), np.ones(candidates.shape[1])
+    threshold = Threshold(len(rows), varying, alpha, settings.threshold_constant, plain)
     screened = min(int(len(rows) / math.log(len(rows))), candidates.shape[1])
     sketch, searches = candidates.float(), []
+    structure = Rows.of(sample, sketch)
     for quantile, slopes in zip(settings.quantiles, ridge.coef[terms.n_covariates :].T, strict=True):
-        search = Search(likelihood_at(quantile), sketch, threshold, settings.max_size)
+        search = Search(likelihood_at(quantile), sketch, threshold, structure, settings.max_size)
         ranking = slopes.abs().float().argsort(descending=True, stable=True)[:screened].tolist()
         if settings.procedure == "sequential":
             search.sequential(ranking, factors)
         else:
             search.vanilla(ranking)
         searches.append(search)
-    return Outcome(terms, kept, centre, spread, ridge, minima, searches)
+    return Outcome(dataset, target, structure, terms, kept, ridge, minima, searches)

@@ -46,6 +46,10 @@ class SelectResult(Result):
     target: Hashable
     profile: pd.DataFrame | Callable[[], pd.DataFrame] = field(default_factory=pd.DataFrame)
     """`quantile_coefficients`, or the function that computes them on first use."""
+    intervals: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """With `splits`: term, quantile, coef, low, high, and the share of the `halves` that chose the term."""
+    held_out: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """With `splits`: quantile, the check `loss` on held-out rows, and that of the `covariates_only` model."""
 
     template = "select.html"
 
@@ -63,7 +67,11 @@ class SelectResult(Result):
     @property
     def top(self) -> pd.DataFrame:
         """The selected variables' rows."""
-        return named(self.ranked.head(len(self.selected)).filter(regex="^coef|rank|frequency"))
+        rows = self.ranked.head(len(self.selected)).filter(regex="^coef|rank|frequency")
+        if self.settings.splits and len(self.settings.quantiles) == 1:
+            limits = dict(zip(self.intervals["term"], self.intervals[["low", "high"]].to_numpy(), strict=True))
+            rows[["low", "high"]] = np.reshape([limits.get(name, [np.nan] * 2) for name in rows.index], (-1, 2))
+        return named(rows)
 
     @property
     def losses(self) -> pd.DataFrame:
@@ -74,7 +82,8 @@ class SelectResult(Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables of a run folder, best first."""
         coefficients = self.coefficients.rename(columns="coef_{:g}".format).rename_axis(index="term", columns=None)
-        return {"results": self.ranked.reset_index(), "coefficients": coefficients.reset_index(), "path": self.path}
+        tables = {"results": self.ranked.reset_index(), "coefficients": coefficients.reset_index(), "path": self.path}
+        return tables | ({"intervals": self.intervals, "held_out": self.held_out} if self.settings.splits else {})
 
     def plots(self) -> dict[str, Callable[[], "Figure"]]:
         return with_content(
@@ -114,12 +123,16 @@ class SelectResult(Result):
         """The fitted quantile for each row (n,), or (n, quantiles) when `quantile` was a sequence.
 
         Labelled columns are found by name, and only the selected ones are needed; an array needs every column, in the
-        original order. Covariates come from `condition_on`, or else from X. A gap counts as the column's fitted mean.
+        original order. Covariates come from `condition_on`, or else from X. A gap counts as the column's fitted mean,
+        but a row of nothing but gaps gives NaN. Absorbed effects count as their average.
         """
         table, others = as_table(X), [self.target, *(covariate.name for covariate in self.covariates)]
         variables = variable_values(self.terms, self.table.index, others, table)
         covariates = covariate_values(self.covariates, table, condition_on)
-        return np.column_stack([np.ones(len(variables)), covariates, variables]) @ self._by_quantile.to_numpy()
+        values, means = np.hstack([covariates, variables]), [term.mean for term in (*self.covariates, *self.terms)]
+        design = np.column_stack([np.ones(len(values)), np.where(np.isnan(values), means, values)])
+        design[np.isnan(values).all(axis=1) & bool(means)] = np.nan
+        return design @ self._by_quantile.to_numpy()
 
     def plot_ranking(self) -> "Figure":
         """The size of each ridge coefficient against its rank, with the selected variables marked."""
@@ -173,7 +186,9 @@ class SelectResult(Result):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that holds this result, and none of the data's rows."""
-        frames = {name: getattr(self, name) for name in ("table", "path", "coefficients", "history")}
+        frames = {
+            name: getattr(self, name) for name in ("table", "path", "coefficients", "history", "intervals", "held_out")
+        }
         state = {name: getattr(self, name) for name in ("terms", "covariates", "notes", "diagnostics", "target")}
         state |= {"frames": frames | {"profile": self.quantile_coefficients}, "settings": asdict(self.settings)}
         save_checkpoint(path, SCHEMA.kind, state)

@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import (
     COLLINEAR,
     Fit,
@@ -16,7 +18,7 @@ from nfs_lightning.selection.likelihood import (
     likelihood_ratio,
     own_parts,
 )
-from nfs_lightning.selection.threshold import Threshold, serial_inflation
+from nfs_lightning.selection.threshold import Threshold
 
 SMALL = 100
 """Up to this many candidates, the first crowd is all of them, if the rows allow."""
@@ -47,22 +49,23 @@ class Search:
     """Holds the best model so far and the path to it. `sketch` is the candidates in single precision."""
 
     def __init__(
-        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, max_size: int | None = None
+        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, rows: Rows, max_size: int | None
     ) -> None:
-        self.likelihood, self.threshold = likelihood, threshold
+        self.likelihood, self.threshold, self.rows = likelihood, threshold, rows
         self.max_size = min(likelihood.capacity, max_size or likelihood.capacity)
         self.model = likelihood.fit()
         self.path: list[Step] = []
-        self._scout = Scout(likelihood, sketch)
+        self._scout = Scout(likelihood, sketch, threshold.inflations)
         self._held = {frozenset(self.model.members)}
+        self._inflations: dict[tuple[int, ...], np.ndarray] = {}
 
     def vanilla(self, ranking: list[int]) -> None:
         """Go down the ranking once, and keep each variable whose statistic passes the threshold."""
         for candidate in ranking:
+            hopeful = self.support(self.model, candidate) >= self.threshold.plain(self.model.size + 1)
+            self._reprice(self._joined(self.model, [candidate]) if hopeful else self.model)
             self._offer(candidate)
-        if self._allow_for_dependence():
-            self.model, self.path = self.likelihood.fit(), []
-            self.vanilla(ranking)
+        self._reprice(self.model)
 
     def sequential(self, screened: list[int], factors: Tensor) -> None:
         """Let outsiders join for a moment, prune the crowd, and keep what is left whenever it beats the model.
@@ -72,21 +75,23 @@ class Search:
         """
         count = self.likelihood.candidates.shape[1]
         is_small = count <= min(SMALL, self.likelihood.capacity)
+        self._reprice(self.model)
         if is_small:
             crowd = best_among(self.likelihood, self.model, list(range(count)), count)
         elif factors.shape[1]:
-            crowd = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold)._first_crowd(screened)
+            holding = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold, self.rows, None)
+            crowd = holding._first_crowd(screened)
         else:
             crowd = self._first_crowd(screened)
         self._challenge(self._joined(self.model, crowd))
         while (
-            self._challenge(self._grown(self.model, FEW, FEW))
+            self._review()
+            or self._challenge(self._grown(self.model, FEW, FEW))
             or (not is_small and self._challenge_deeply())
+            or self._challenge_at_own_prices()
             or self._offer_best()
         ):
             pass
-        while self._allow_for_dependence():
-            self._adopt(self._pruned(self.model))
 
     def support(self, fit: Fit, candidate: int) -> float:
         """A candidate's statistic given the other members of a model."""
@@ -95,14 +100,15 @@ class Search:
         return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
 
     def _first_crowd(self, screened: list[int]) -> list[int]:
-        best = best_among(self.likelihood, self.model, screened, min(FEW, self.likelihood.capacity))
+        count = min(FEW, self.likelihood.capacity)
+        best = best_among(self.likelihood, self.model, screened, count, self.threshold.inflations)
         return list(self._grown(self._joined(self.model, best), OPENING - FEW, FEW).members)
 
     def _offer(self, candidate: int) -> bool:
         """Add one variable if it passes the threshold. Returns whether it did."""
         if self.model.size >= self.max_size:
             return False
-        statistic, threshold = self.support(self.model, candidate), self.threshold(self.model.size + 1)
+        statistic, threshold = self.support(self.model, candidate), self.threshold(self.model.size + 1, candidate)
         passed = statistic >= threshold
         self.path.append(Step(self._round, "entered" if passed else "rejected", candidate, statistic, threshold))
         if passed:
@@ -136,56 +142,94 @@ class Search:
                 return True
             if not self._beats(crowd, self.model, PROMISING):
                 break
-            crowd = self._without(crowd, deletion_order(crowd)[0][: crowd.size // 2])
+            crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2])
         return False
 
-    def _pruned(self, fit: Fit) -> Fit:
+    def _pruned(self, fit: Fit, most: int | None = None) -> Fit:
         """Backward deletion, until every member pays for itself and so does each group of the weakest."""
+        most = min(self.max_size, most or self.max_size)
         while fit.size:
-            order, walds = deletion_order(fit)
-            hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k))
-            if weak := max(next(hopeful, fit.size), fit.size - self.max_size):
+            order, walds = deletion_order(fit, self.threshold.inflations)
+            hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k, order[k]))
+            if weak := max(next(hopeful, fit.size), fit.size - most):
                 trusted = max(fit.size // 2, STRIDE, int(self.likelihood.window) // 20)  # an overfit distorts the order
                 fit = self._without(fit, order[: min(weak, trusted)])
                 continue
-            smaller = self._without(fit, order[: self._best_cut(walds)])
+            smaller = self._without(fit, order[: self._best_cut(order, walds)])
             if self._beats(fit, smaller):
-                failing = (member for member in order if self.support(fit, member) < self.threshold(fit.size))
+                failing = (j for j in order if self.support(fit, j) < self.threshold(fit.size, j))
                 if (member := next(failing, None)) is None:
                     break
                 smaller = self._without(fit, [member])
             fit = smaller
         return fit
 
-    def _best_cut(self, walds: list[float]) -> int:
+    def _best_cut(self, order: list[int], walds: list[float]) -> int:
         """How many of the weakest to try deleting together. Chance variables can prop each other up."""
         rows = self.likelihood.window
         costs = [
-            rows * math.log1p(lost / rows) + self.threshold.total(len(walds) - cut)
+            rows * math.log1p(lost / rows) + self.threshold.total(order[cut:])
             for cut, lost in enumerate(accumulate(walds), 1)
         ]
         return 1 + costs.index(min(costs))
 
     def _beats(self, challenger: Fit, holder: Fit, share: float = 1) -> bool:
-        price = self.threshold.total(challenger.size) - self.threshold.total(holder.size)
+        price = self.threshold.total(challenger.members) - self.threshold.total(holder.members)
         return likelihood_ratio(holder, challenger) > share * price
 
     def _adopt(self, fit: Fit) -> None:
         """Make `fit` the model, and record who entered and who left, each with its statistic given the new model."""
         before, after, number = set(self.model.members), set(fit.members), self._round
-        steps = [Step(number, "entered", j, self.support(fit, j), self.threshold(fit.size)) for j in after - before]
-        steps += [Step(number, "left", j, self.support(fit, j), self.threshold(fit.size + 1)) for j in before - after]
+        steps = [
+            Step(
+                number,
+                "entered" if j in after else "left",
+                j,
+                self.support(fit, j),
+                self.threshold(len({*after, j}), j),
+            )
+            for j in after ^ before
+        ]
         self.path += sorted(steps, key=lambda step: -step.statistic)
         self._held.add(frozenset(after))
         self.model = fit
 
-    def _allow_for_dependence(self) -> bool:
-        """Raise the threshold if the model's residuals show more serial correlation than it allows for."""
-        inflation = serial_inflation(self.likelihood, self.model)
-        if inflation <= 1.05 * self.threshold.inflation:
+    def _reprice(self, fit: Fit) -> None:
+        """Set each candidate's threshold by the dependence that this fit's scores show."""
+        if self.rows.causes:
+            if fit.members not in self._inflations:
+                plain = self.threshold.plain(fit.size + 1)
+                self._inflations[fit.members] = self.rows.inflations(self.likelihood, fit, plain)
+            self._set_prices(self._inflations[fit.members])
+
+    def _set_prices(self, inflations: np.ndarray) -> None:
+        self.threshold = replace(self.threshold, inflations=inflations)
+        self._scout = Scout(self.likelihood, self._scout.sketch, inflations)
+
+    def _review(self) -> bool:
+        """Let the model set the prices, and drop the members that cannot pay them. Returns whether any left."""
+        self._reprice(self.model)
+        if not self.rows.causes or (pruned := self._pruned(self.model)).size == self.model.size:
             return False
-        self.threshold = replace(self.threshold, inflation=inflation)
+        self._adopt(pruned)
         return True
+
+    def _challenge_at_own_prices(self) -> bool:
+        """A persistent variable that matters makes the scores persistent while it is out, and so raises its own price.
+
+        So the best of a crowd, chosen as if rows were independent, may set the prices themselves, and again whenever
+        some leave. They are few, as enough useless variables would fit any dependence away.
+        """
+        if not self.rows.serial:
+            return False
+        self._set_prices(np.ones_like(self.threshold.inflations))
+        fit, size = self._pruned(self._grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
+        while fit.size < size:
+            self._reprice(fit)
+            fit, size = self._pruned(fit), fit.size
+        won = self._challenge(fit)
+        self._reprice(self.model)
+        return won
 
     def _grown(self, fit: Fit, extra: int, stride: int) -> Fit:
         """The model with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
@@ -205,11 +249,14 @@ class Search:
         return self.path[-1].round + 1 if self.path else 1
 
 
-def best_among(likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int) -> list[int]:
-    """Up to `count` of `pool`, each with the best score given the model and those before it, and none collinear."""
+def best_among(
+    likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int, costs: np.ndarray | None = None
+) -> list[int]:
+    """Up to `count` of `pool`, each with the best score for its cost, given the model and those before it."""
     pool = sorted(pool)
     own = own_parts(likelihood.design(fit.members), likelihood.candidates[:, pool])
-    order = eliminate(own.T @ own, fit.score @ own, largest=True, floor=COLLINEAR * likelihood.rows)
+    floor, costs = COLLINEAR * likelihood.rows, None if costs is None else costs[pool]
+    order = eliminate(own.T @ own, fit.score @ own, largest=True, floor=floor, costs=costs)
     return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
 
 
@@ -219,8 +266,8 @@ class Scout:
     Reading the candidates is most of a search's time, so the scout reads a `sketch` (n, p) of them in single precision.
     """
 
-    def __init__(self, likelihood: QuantileLikelihood, sketch: Tensor) -> None:
-        self.likelihood, self.sketch = likelihood, sketch
+    def __init__(self, likelihood: QuantileLikelihood, sketch: Tensor, costs: np.ndarray) -> None:
+        self.likelihood, self.sketch, self.costs = likelihood, sketch, costs
         self._shortlists: dict[tuple[int, ...], list[int]] = {}
         self._members: list[int] = []
         self._explained: Tensor | None = None
@@ -229,7 +276,7 @@ class Scout:
         """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
         if fit.members not in self._shortlists:
             self._shortlists[fit.members] = self._shortlist(fit)
-        return best_among(self.likelihood, fit, self._shortlists[fit.members], count)
+        return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
 
     def _shortlist(self, fit: Fit) -> list[int]:
         measured = self.likelihood.base.shape[1] + len(self._members)
@@ -240,14 +287,16 @@ class Scout:
         score = fit.score - basis @ (fit.score @ basis)
         squares = (torch.cat([score[None], basis.T[measured:]]).to(self.sketch) @ self.sketch).square_()
         self._explained += squares[1:].sum(0) / self.likelihood.rows
-        strength = squares[0] / (1 - self._explained).clamp(min=SKETCH_PRECISION)
+        strength = (
+            squares[0] / (1 - self._explained).clamp(min=SKETCH_PRECISION) / torch.from_numpy(self.costs).to(squares)
+        )
         return strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
 
 
-def deletion_order(fit: Fit) -> tuple[list[int], list[float]]:
-    """The members, weakest first, and each one's Wald statistic once those before it have left."""
+def deletion_order(fit: Fit, costs: np.ndarray) -> tuple[list[int], list[float]]:
+    """The members, weakest for its cost first, and each one's Wald statistic once those before it have left."""
     inside = slice(-1 - fit.size, -1)
     covariance = torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
-    order = dict(eliminate(covariance, fit.slopes, largest=False))
+    order = dict(eliminate(covariance, fit.slopes, largest=False, costs=costs[list(fit.members)]))
     unresolved = [member for index, member in enumerate(fit.members) if index not in order]
     return unresolved + [fit.members[index] for index in order], [0.0] * len(unresolved) + list(order.values())

@@ -1,39 +1,40 @@
-"""Refit the chosen model, and turn the ridge and the searches into a SelectResult, in the user's names and units."""
+"""Turn the ridge, the searches and the refit into a SelectResult, in the user's names and units."""
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.inference.newton import Minimum
-from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
+from nfs_lightning.selection.inflation import Rows
+from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS
 from nfs_lightning.selection.prediction import ModelTerm
+from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.selection.ridge import QuantileRidge
 from nfs_lightning.selection.search import Search
+from nfs_lightning.selection.splitting import Half, honest_limits
 from nfs_lightning.selection.terms import NUMERIC, Terms
 from nfs_lightning.settings.select import SelectSettings
 
 QUANTILE_GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-REFIT_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
 class Outcome:
     """One pass of screening and selection. `minima` and `searches` have an entry for each quantile."""
 
+    dataset: Dataset
+    target: Hashable
+    rows: Rows
     terms: Terms
     kept_covariates: list[int]
-    response_centre: float
-    response_scale: float
     ridge: QuantileRidge
     minima: list[Minimum]
     searches: list[Search]
@@ -47,43 +48,19 @@ class Outcome:
     def variables(self) -> np.ndarray:
         return np.unique(self.terms.variable[self.members])
 
-
-@dataclass(frozen=True)
-class Refit:
-    """A chosen model's standardised columns (n, k) and response (n,), with the centres and scales that undo that."""
-
-    columns: Tensor
-    response: Tensor
-    centre: np.ndarray
-    scale: np.ndarray
-    response_centre: float
-    response_scale: float
-    bandwidth: float
-    kernel: str
-
-    @torch.inference_mode()
-    def at(self, quantile: float) -> tuple[np.ndarray, bool]:
-        """The intercept and the slopes (1 + k,), and whether the fit converged. A redundant column gets 0.
-
-        Smoothing pushes the intercept towards the tail, so it is reset to the quantile of what the slopes leave.
-        """
-        kept, rows = independent_columns(self.columns), len(self.response)
-        design = torch.cat([self.response.new_ones(rows, 1), self.columns[:, kept]], dim=1)
-        likelihood = QuantileLikelihood(design, design[:, :0], self.response, quantile, self.bandwidth, self.kernel)
-        fit = likelihood.solve((), None, REFIT_TOLERANCE)
-        level = float(fit.point[0] + fit.residual.kthvalue(math.ceil(quantile * rows)).values)
-        slopes = np.zeros(len(self.scale))
-        slopes[kept] = fit.point[1:-1].cpu().numpy() * self.response_scale / self.scale[kept]
-        return np.r_[self.response_centre + self.response_scale * level - self.centre @ slopes, slopes], fit.converged
+    @property
+    def model(self) -> Model:
+        variable, level = self.terms.variable[self.members], self.terms.level[self.members]
+        bandwidth, kernel = float(self.ridge.bandwidth), self.ridge.hparams["kernel"]
+        return Model(self.dataset, self.target, variable, level, bandwidth, kernel)
 
 
-def summarise(
-    outcome: Outcome, dataset: Dataset, target: Hashable, settings: SelectSettings, row_notes: tuple[str, ...]
-) -> SelectResult:
-    covariates = tuple(map(ModelTerm, dataset.covariates.columns, outcome.terms.centre.tolist()))
-    terms = tuple(_model_term(outcome.terms, dataset.candidates, member) for member in outcome.members)
+def summarise(outcome: Outcome, settings: SelectSettings, usable: int, row_notes: tuple[str, ...]) -> SelectResult:
+    dataset, refit = outcome.dataset, Refit.of(outcome.model, outcome.rows.sample.rows)
+    means = iter(refit.centre.tolist())
+    covariates = tuple(ModelTerm(name, next(means)) for name in dataset.covariates.columns)
+    terms = tuple(_model_term(outcome, member, next(means)) for member in outcome.members)
     labels = [term.label for term in terms]
-    refit = _refit(outcome, settings.kernel)
     points, converged = zip(*map(refit.at, settings.quantiles), strict=True)
     coefficients = pd.DataFrame(
         np.column_stack(points),
@@ -98,44 +75,55 @@ def summarise(
     ]
     return SelectResult(
         table=_table(outcome, dataset.candidates.names, slopes, settings.quantiles),
-        path=_path(outcome, dataset.candidates),
+        path=_path(outcome),
         coefficients=coefficients,
         terms=terms,
         covariates=covariates,
         history=pd.DataFrame(curve, columns=["quantile", "step", "objective", "gap"]),
-        notes=(*dataset.notes, *row_notes, *_notes(outcome, dataset, all(converged))),
+        notes=(*dataset.notes, *row_notes, *_row_notes(outcome, refit, usable), *_notes(outcome, all(converged))),
         diagnostics=_diagnostics(outcome, all(converged)),
         settings=settings,
-        target=target,
+        target=outcome.target,
         profile=partial(_profile, refit, labels, settings.quantiles),
     )
 
 
-def _model_term(terms: Terms, candidates: Columns, index: int) -> ModelTerm:
-    name, mean = candidates.names[terms.variable[index]], float(terms.centre[terms.n_covariates + index])
+def with_halves(selection: SelectResult, refit: Refit, halves: list[Half], serial: bool) -> SelectResult:
+    """The result with its intervals and held-out losses."""
+    settings, first = selection.settings, len(selection.covariates)
+    slopes = selection.coefficients.to_numpy()[1 + first :]
+    margins = np.column_stack([refit.margins(q, settings.confidence, serial)[first:] for q in settings.quantiles])
+    low, high = honest_limits(slopes, margins, halves)
+    shares = np.mean([half.vouched for half in halves], axis=0)
+    intervals = [
+        (term.label, quantile, slopes[row, column], low[row, column], high[row, column], shares[row])
+        for row, term in enumerate(selection.terms)
+        for column, quantile in enumerate(settings.quantiles)
+    ]
+    loss, baseline = np.mean([half.losses for half in halves], axis=0)
+    comparisons = [
+        f"At quantile {quantile:g} the loss on held-out rows is {own:.3g}, against {plain:.3g} with nothing selected."
+        for quantile, own, plain in zip(settings.quantiles, loss, baseline, strict=True)
+    ]
+    return replace(
+        selection,
+        notes=(*selection.notes, *comparisons),
+        intervals=pd.DataFrame(intervals, columns=["term", "quantile", "coef", "low", "high", "halves"]),
+        held_out=pd.DataFrame({"quantile": settings.quantiles, "loss": loss, "covariates_only": baseline}),
+    )
+
+
+def _model_term(outcome: Outcome, index: int, mean: float = math.nan) -> ModelTerm:
+    terms, candidates = outcome.terms, outcome.dataset.candidates
+    name = candidates.names[terms.variable[index]]
     if terms.level[index] == NUMERIC:
         return ModelTerm(name, mean)
     levels = tuple(candidates.levels[name])
     return ModelTerm(name, mean, levels[terms.level[index]], levels)
 
 
-def _refit(outcome: Outcome, kernel: str) -> Refit:
-    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
-    stored = [*range(terms.n_covariates), *(terms.n_covariates + member for member in outcome.members)]
-    return Refit(
-        torch.from_numpy(terms.values[:, stored]),
-        likelihood.response.cpu(),
-        terms.centre[stored],
-        terms.scale[stored],
-        outcome.response_centre,
-        outcome.response_scale,
-        likelihood.bandwidth,
-        kernel,
-    )
-
-
 def _profile(refit: Refit, labels: list[Hashable], quantiles: tuple[float, ...]) -> pd.DataFrame:
-    rows = len(refit.response)
+    rows = len(refit.columns)
     grid = sorted({*quantiles, *(q for q in QUANTILE_GRID if round(rows * min(q, 1 - q), 6) >= LEAST_TAIL_ROWS)})
     slopes = [refit.at(quantile)[0][1 + len(refit.scale) - len(labels) :] for quantile in grid]
     return pd.DataFrame(np.array(slopes), pd.Index(grid, name="quantile"), pd.Index(labels, tupleize_cols=False))
@@ -144,9 +132,9 @@ def _profile(refit: Refit, labels: list[Hashable], quantiles: tuple[float, ...])
 def _table(outcome: Outcome, names: pd.Index, slopes: np.ndarray, quantiles: tuple[float, ...]) -> pd.DataFrame:
     """With several quantiles or levels, `ridge_coef` and `coef` show the one that is largest in size."""
     terms = outcome.terms
-    ridge = outcome.ridge.coef[terms.n_covariates :].cpu().numpy() * outcome.response_scale
+    ridge = outcome.ridge.coef[terms.n_covariates :].cpu().numpy() * outcome.rows.sample.spread
     ridge_coef = _largest(ridge, terms.variable, len(names))
-    order = np.argsort(-np.abs(ridge_coef / outcome.response_scale).astype(np.float32), kind="stable")
+    order = np.argsort(-np.abs(ridge_coef / outcome.rows.sample.spread).astype(np.float32), kind="stable")
     rank, positions, owners = np.empty_like(order), np.arange(len(names)), terms.variable[outcome.members]
     rank[order] = positions + 1
     columns = {
@@ -175,9 +163,9 @@ def _status(outcome: Outcome, names: pd.Index, ridge: np.ndarray) -> np.ndarray:
     """`ok`, or why a variable could not be selected. `ridge` (m,) helps to find duplicates, which share its size."""
     terms, likelihood = outcome.terms, outcome.searches[0].likelihood
     candidates, free = likelihood.candidates, terms.varies
-    if outcome.kept_covariates:
-        explained = (torch.linalg.qr(likelihood.base).Q.T @ candidates).square().sum(0) / likelihood.rows
-        free &= (explained < 1 - COLLINEAR).cpu().numpy()
+    if outcome.kept_covariates or outcome.dataset.absorbed is not None:
+        explained = (torch.linalg.qr(likelihood.base).Q.T @ candidates).square().sum(0)
+        free &= (candidates.norm(dim=0).square() - explained > COLLINEAR * likelihood.rows).cpu().numpy()
     status = np.full(len(names), "constant", dtype=object)
     status[terms.variable[terms.gaps == likelihood.rows]] = "no values"
     status[terms.variable[terms.varies & ~free]] = "explained by the conditioning set"
@@ -190,19 +178,28 @@ def _status(outcome: Outcome, names: pd.Index, ridge: np.ndarray) -> np.ndarray:
     return status
 
 
-def _path(outcome: Outcome, candidates: Columns) -> pd.DataFrame:
+def _path(outcome: Outcome) -> pd.DataFrame:
     steps = [
-        (search.likelihood.quantile, number, action, _model_term(outcome.terms, candidates, term).label, *figures)
+        (search.likelihood.quantile, number, action, _model_term(outcome, term).label, *figures)
         for search in outcome.searches
         for number, action, term, *figures in search.path
     ]
     return pd.DataFrame(steps, columns=["quantile", "round", "action", "variable", "statistic", "threshold"])
 
 
-def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterator[str]:
-    terms, likelihood = outcome.terms, outcome.searches[0].likelihood
+def _row_notes(outcome: Outcome, refit: Refit, usable: int) -> Iterator[str]:
+    searched = len(outcome.rows.sample.rows)
+    if alone := usable - searched:
+        yield f"Dropped {counted(alone, 'row')} alone in a level of a fixed effect."
+    if wild := searched - len(refit.sample.rows):
+        yield f"The coefficients leave out {counted(wild, 'row')} with an extreme value of a selected variable."
+
+
+def _notes(outcome: Outcome, refit_converged: bool) -> Iterator[str]:
+    dataset, terms, likelihood = outcome.dataset, outcome.terms, outcome.searches[0].likelihood
     if len(with_gaps := np.unique(terms.variable[terms.varies & (terms.gaps > 0)])):
-        yield f"Gaps in {counted(len(with_gaps), 'candidate')} were filled with the column's mean."
+        filling = "mean" if dataset.absorbed is None else "fixed effects"
+        yield f"Gaps in {counted(len(with_gaps), 'candidate')} were filled with the column's {filling}."
     if redundant := [name for i, name in enumerate(dataset.covariates) if i not in outcome.kept_covariates]:
         yield f"These covariates are constant or follow from the others, so they get a zero: {listed(redundant)}."
     if likelihood.tied_share > 0.25:
@@ -218,15 +215,19 @@ def _notes(outcome: Outcome, dataset: Dataset, refit_converged: bool) -> Iterato
             yield f"{where} the model did not converge, so its statistics are approximate: raise the bandwidth."
         if search.model.size == search.max_size < terms.varies.sum():
             yield f"{where} the model is full at {counted(search.max_size, 'variable')}, so others may matter too."
-        if search.threshold.inflation > 1:
-            yield f"{where} serial correlation raised the threshold {search.threshold.inflation:.1f}-fold."
+        if outcome.rows.causes and (typical := _typical_inflation(outcome, search)) >= 1.05:
+            yield f"{where} {' and '.join(outcome.rows.causes)} raised the typical threshold {typical:.1f}-fold."
     if not refit_converged:
         yield "The refit did not converge, so the coefficients are approximate: raise the bandwidth."
 
 
+def _typical_inflation(outcome: Outcome, search: Search) -> float:
+    return float(np.median(search.threshold.inflations[outcome.terms.varies])) if outcome.terms.varies.any() else 1.0
+
+
 def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
     """Over several quantiles, the largest penalty and threshold, and the summed counts."""
-    searches = outcome.searches
+    searches, inflations = outcome.searches, [_typical_inflation(outcome, search) for search in outcome.searches]
     converged = [minimum.converged for minimum in outcome.minima] + [search.model.converged for search in searches]
     return {
         "rows": searches[0].likelihood.rows,
@@ -234,8 +235,8 @@ def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
         "selected": len(outcome.variables),
         "penalty": float(outcome.ridge.penalties.max()),
         "bandwidth": float(outcome.ridge.bandwidth),
-        "threshold": max(search.threshold(search.model.size + 1) for search in searches),
-        "serial_inflation": max(search.threshold.inflation for search in searches),
+        "threshold": max(search.threshold.plain(search.model.size + 1) for search in searches) * max(inflations),
+        "serial_inflation": max(inflations) if outcome.rows.serial else 1.0,
         "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.minima),
         "models_fitted": sum(len(search.likelihood.fits) for search in searches),
         "converged": int(refit_converged and all(converged)),

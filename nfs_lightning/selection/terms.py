@@ -6,10 +6,14 @@ import numpy as np
 import torch
 
 from nfs_lightning.data.columns import Columns
+from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.selection.likelihood import COLLINEAR
+from nfs_lightning.selection.sample import Sample, within
 
 BLOCK_CELLS, LEAST_BLOCK_COLUMNS = 2**17, 16
 NUMERIC = -1
+GAP_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,9 @@ class Terms:
     """One term for a number or a two-level text column, and one indicator for each level of any other text column."""
 
     values: np.ndarray
-    """(n, c + m): the covariates, then the terms, each with mean 0 and variance 1. Gaps and constants are zeros."""
-    centre: np.ndarray
+    """(n, c + m): the covariates, then the fenced terms, with mean 0 and variance 1. Gaps and constants are zeros."""
     scale: np.ndarray
-    """(c + m,), and 0 for a constant."""
+    """The deviations (c + m,), and 0 for a constant."""
     variable: np.ndarray
     """(m,): each term's position among the candidates, in ascending order."""
     level: np.ndarray
@@ -30,7 +33,7 @@ class Terms:
 
     @property
     def n_covariates(self) -> int:
-        return len(self.centre) - len(self.variable)
+        return len(self.scale) - len(self.variable)
 
     @property
     def varies(self) -> np.ndarray:
@@ -38,23 +41,62 @@ class Terms:
         return self.scale[self.n_covariates :] > 0
 
 
-def read_terms(candidates: Columns, covariates: np.ndarray) -> Terms:
-    """Read the candidates, a block at a time, into the only copy that a selection makes. Covariates are (n, c)."""
+def read_terms(dataset: Dataset, sample: Sample) -> Terms:
+    """Read the candidates, a block at a time, into the only copy that a selection makes."""
+    candidates, rows, offset = dataset.candidates.take_rows(sample.rows), len(sample.rows), dataset.covariates.shape[1]
     variable, level = _layout(candidates)
-    rows, offset = covariates.shape
     values = np.empty((rows, offset + len(variable)), order="F")
-    centre, scale, gaps = np.empty((3, values.shape[1]))
-    values[:, :offset] = covariates
-    centre[:offset], scale[:offset], _ = _standardise(values[:, :offset])
+    scale, gaps = np.empty((2, values.shape[1]))
+    values[:, :offset] = dataset.covariates.to_numpy(float)[sample.rows]
+    _, scale[:offset], _ = standardise_terms(values[:, :offset], sample)
     width = max(BLOCK_CELLS // rows, LEAST_BLOCK_COLUMNS)
     for start in range(0, len(variable), width):
         terms, stored = slice(start, start + width), slice(offset + start, offset + start + width)
         block = values[:, stored]
-        block[:] = candidates.read(variable[terms])
-        text = level[terms] != NUMERIC
-        block[:, text] = np.where(np.isnan(block[:, text]), np.nan, block[:, text] == level[terms][text])
-        centre[stored], scale[stored], gaps[stored] = _standardise(block)
-    return Terms(values, centre, scale, variable, level, gaps[offset:].astype(int))
+        block[:] = term_values(candidates, variable[terms], level[terms])
+        block.clip(*fences(block), out=block)
+        _, scale[stored], gaps[stored] = standardise_terms(block, sample)
+    return Terms(values, scale, variable, level, gaps[offset:].astype(int))
+
+
+def term_values(candidates: Columns, variable: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Some terms (n, k) in the data's units, with NaN for a gap. Callers must not write to it."""
+    values = candidates.read(variable) if len(variable) else np.empty((candidates.shape[0], 0))
+    return (
+        values if (level == NUMERIC).all() else np.where((level == NUMERIC) | np.isnan(values), values, values == level)
+    )
+
+
+def fences(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest value (k,) that a cell of each column of `block` (n, k) may count as.
+
+    A column's bulk is all but about log n cells at each end, and the fences stand the bulk's width outside it. So only
+    those few cells can be wild, however skewed the column is, and none is if the column is binary or its bulk constant.
+    """
+    ordered, count = np.sort(block, axis=0), np.count_nonzero(~np.isnan(block), axis=0)
+    outside = np.log(np.maximum(count / np.e, 1)).astype(int)
+    low, high = np.take_along_axis(ordered, np.array([outside, count - 1 - outside]), axis=0)
+    width = np.where(high > low, high - low, np.inf)
+    return low - width, high + width
+
+
+def standardise_terms(block: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Standardise a block (n, k) in place, less its fixed effects. Returns its means, deviations and gap counts.
+
+    A gap counts as the mean or, with fixed effects, as their fit. A column that they explain becomes zeros.
+    """
+    values, observed, centre, deviation = standardise(torch.from_numpy(block.T))
+    if sample.effects is not None and len(values):
+        if observed is not None:
+            for _ in range(GAP_ROUNDS):
+                values -= within(sample.effects, values) * ~observed
+        values = within(sample.effects, values)
+        values -= values.mean(1, keepdim=True)
+    left = torch.linalg.vector_norm(values, dim=1) / len(block) ** 0.5
+    varies = left**2 > COLLINEAR
+    torch.mul(values, torch.where(varies, 1 / left, 0)[:, None], out=torch.from_numpy(block.T))
+    gaps = np.zeros(len(values)) if observed is None else (~observed).sum(1).numpy()
+    return centre.numpy(), (deviation * left.where(varies, 1)).numpy(), gaps
 
 
 def _layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
@@ -66,12 +108,3 @@ def _layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
     variable = np.repeat(np.arange(len(n_levels)), np.where(n_levels > 2, n_levels, 1))
     within = np.arange(len(variable)) - np.searchsorted(variable, variable)
     return variable, np.select([n_levels[variable] > 2, n_levels[variable] > 0], [within, 1], NUMERIC)
-
-
-def _standardise(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Standardise a block (n, k) in place, with gaps at the mean. Returns its means, deviations and gap counts."""
-    gaps = np.isnan(block).sum(axis=0)
-    values, _, centre, deviation = standardise(torch.from_numpy(block.T))
-    filled = np.sqrt(1 - gaps / len(block))
-    block[:] = values.numpy().T / np.maximum(filled, 1e-30)
-    return centre.numpy(), deviation.numpy() * filled, gaps

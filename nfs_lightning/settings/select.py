@@ -33,12 +33,14 @@ class SelectSettings(Settings):
     )
     subsamples: int = option(0, "Repeat the selection on this many subsamples, and report each variable's frequency.")
     subsample_share: float = option(0.8, "The share of the rows in each subsample.")
-    seed: int = option(0, "Seeds the subsamples and the cross-validation folds. Nothing else is random.")
+    splits: int = option(0, "Split the rows in two this many times, for intervals and a held-out loss. 10 is enough.")
+    confidence: float = option(0.95, "The level of those intervals.")
+    seed: int = option(0, "Seeds the subsamples, the splits and the cross-validation folds. Nothing else is random.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_whole(None, max_size=1, subsamples=0, seed=0)
-        self.require_fraction("quantile", "alpha", "subsample_share")
+        self.require_whole(None, max_size=1, subsamples=0, splits=0, seed=0)
+        self.require_fraction("quantile", "alpha", "subsample_share", "confidence")
         require(self.quantiles, "quantile needs at least one value.")
         require(len(set(self.quantiles)) == len(self.quantiles), f"quantile lists a value twice: {self.quantile}.")
         for name in "penalty", "bandwidth", "threshold_constant":

@@ -32,7 +32,7 @@ def test_flags_override_the_configuration_wherever_they_stand():
 def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert "--wandb {offline,online,off}" in capsys.readouterr().out
+    assert ("--lags" if command == "predict" else "--wandb {offline,online,off}") in capsys.readouterr().out
 
 
 def test_version(capsys):

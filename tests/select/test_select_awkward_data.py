@@ -36,7 +36,8 @@ def test_small_discrete_tables_with_gaps_give_finite_answers(select, seed, n, p,
     x[generator.random((n, p)) < 0.1] = np.nan
     result = select(x, y, quantile=quantile)
     assert result.table.notna().all(axis=None)
-    assert np.isfinite(result.predict(x)).all()
+    all_gaps = np.isnan(x[:, result.selected]).all(axis=1) & bool(result.selected)
+    assert (np.isfinite(result.predict(x)) == ~all_gaps).all()
     assert sorted(result.table["ridge_rank"]) == list(range(1, p + 1))
 
 
