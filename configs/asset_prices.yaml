@@ -6,3 +6,4 @@
 n_factors: 5  # the model under test
 given: factors
 correction: by  # returns stay correlated, with either sign, once the factors are removed
+background: never  # a background would stand in for the factors that the model lacks

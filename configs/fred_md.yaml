@@ -6,3 +6,4 @@ target: INDPRO
 condition_on: INDPRO
 lead: 1
 n_factors: 8  # the model under test; auto asks whether any number of factors is enough
+background: never  # a background would stand in for the factors that the model lacks

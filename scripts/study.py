@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
-from studies import extensions, screening, selection
+from studies import constants, extensions, screening, selection
 from studies.scoring import Plan
 
 from nfs_lightning.reporting.tracking import log_table
@@ -14,6 +14,8 @@ from nfs_lightning.settings.run import RunSettings
 STUDIES = {
     "size": screening.size,
     "power": screening.power,
+    "hard": screening.hard_cases,
+    "constants": constants.sensitivity,
     "extensions": extensions.size_and_power,
     "stepwise": extensions.stepwise,
     "selection": selection.recovery,

@@ -27,3 +27,15 @@ def cauchy_combination(p_values: np.ndarray, weights: np.ndarray | float = 1.0) 
     shares = weights / np.where(total > 0, total, 1)
     variates = 1 / np.tan(np.pi * np.clip(p_values, SMALLEST_P, 1 - 0.05 * shares * (1 - shares)))
     return np.where(total[..., 0] > 0, np.arctan2(1, np.nansum(variates * shares, -1)) / np.pi, np.nan)
+
+
+def harmonic_combination(p_values: np.ndarray) -> float:
+    """One p-value from many (Wilson's harmonic mean), which needs only their small values to be right. NaN is left out.
+
+    The mean of d independent reciprocals tends to Landau's law. Dependence makes that err on the safe side.
+    """
+    tested = p_values[np.isfinite(p_values)].clip(min=SMALLEST_P)
+    if len(tested) < 2:
+        return float(tested[0]) if len(tested) else np.nan
+    centre = np.log(len(tested) * np.pi / 2) + 1 - np.euler_gamma
+    return float(stats.landau.sf(np.mean(1 / tested), centre, np.pi / 2).clip(min=SMALLEST_P))

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, modifiers: Modifiers) -> Self:
-        sizes = [1, CURVES, CURVES, modifiers.n_single, len(modifiers.names) - modifiers.n_single, CURVES]
+        sizes = [1, CURVES - 1, CURVES, modifiers.n_single, len(modifiers.names) - modifiers.n_single, CURVES]
         return cls(*(slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))))
 
     @property
@@ -70,9 +70,9 @@ class Features:
     def unprojected(self) -> Tensor:
         variables, layout = self.variables, self.layout
         features = self.scores.new_empty(len(self), layout.size, self.scores.shape[1])
-        features[:, 0] = variables.own
         spread = variables.common.norm(dim=1, keepdim=True) / variables.count[:, None].clamp(min=1).sqrt()
-        curves(variables.common / spread.clamp(min=1e-4), out=features[:, layout.common])
+        curves(variables.common / spread.clamp(min=1e-4), out=features[:, : layout.common.stop])
+        features[:, 0] = variables.own  # in place of the common part's straight line, which lies in P
         curves(self.scores, out=features[:, layout.own])
         torch.mul(self.scores[:, None], self.modifiers.values, out=features[:, layout.modified])
         curves(variables.value_scores, out=features[:, layout.measured])

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from nfs_lightning.inference.dependence import DEPENDENCES
+from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import on_device
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.screening.background import Kinship
@@ -94,6 +95,7 @@ def from_format_1(state: State) -> State:
     design, first = old["design"], old["references"][0]
     response = torch.tensor(old["known"][old["target"]].to_numpy())[old["rows"]]  # the design's was clipped
     facts = {"bandwidth": first["bandwidth"], "null_draws": len(first["pools"].get("p_value", ()))}
+    facts["p_global"] = float(cauchy_combination(state["table"]["p_value"].to_numpy()))
     facts["fit_r2"] = first["conditioning"]["fit_r2"]
     clusters = None if design["clusters"] is None else design["clusters"][None]
     facts["clusters"] = 0 if clusters is None else int(clusters.max()) + 1

@@ -12,7 +12,7 @@ import torch
 from scipy import special
 
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.inference.multiplicity import adjust, cauchy_combination
+from nfs_lightning.inference.multiplicity import adjust, harmonic_combination
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
 from nfs_lightning.screening import saving, screen_plots, verdict
@@ -135,7 +135,7 @@ class ScreenResult(Result):
     @property
     def p_global(self) -> float:
         """The p-value of "no variable adds anything to the conditioning set"."""
-        return float(cauchy_combination(self.table["p_value"].to_numpy()))
+        return self.model.facts.get("p_global") or harmonic_combination(self.table["p_value"].to_numpy())
 
     @property
     def n_factors(self) -> int:

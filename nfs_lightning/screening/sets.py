@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
-from nfs_lightning.inference.multiplicity import cauchy_combination
+from nfs_lightning.inference.multiplicity import cauchy_combination, harmonic_combination
 from nfs_lightning.runtime.blocks import split, standardise
 from nfs_lightning.screening import higher_order
 from nfs_lightning.screening.reference import Reference
@@ -57,7 +57,7 @@ def group_table(
     )
     if tested:
         table["p_joint"] = joint_p_values(references, columns, tested.values())
-        table["p_members"] = [float(cauchy_combination(p_values[members])) for members in tested.values()]
+        table["p_members"] = [harmonic_combination(p_values[members]) for members in tested.values()]
     table.insert(0, "p_value", cauchy_combination(table.to_numpy()))
     table["size"] = [len(members) for members in tested.values()]
     table["best_member"] = [columns.names[members[p_values[members].argmin()]] for members in tested.values()]

@@ -14,7 +14,7 @@ MUCH = 0.25
 """A share of the response's variance that is worth advice, if no variable adds to it."""
 FEWEST_JUDGED = 50
 TOLERATED_INFLATION = 1.25
-"""Chance moves the inflation of d independent tests by 2.3/√d besides, and that of correlated ones by more."""
+"""Chance moves the inflation of d independent tests by 1.9/√d besides, and that of correlated ones by more."""
 
 
 def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
@@ -40,13 +40,18 @@ def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> str:
         return "The p-values come from the normal limit and are likely to be far too small."
     if facts["tested"] < FEWEST_JUDGED:
         return "The variables are too few to show whether the p-values are calibrated."
-    inflation, allowed = facts["inflation"], TOLERATED_INFLATION + 2 * 2.3 / facts["tested"] ** 0.5
+    inflation, allowed = facts["inflation"], TOLERATED_INFLATION + 2 * 1.9 / facts["tested"] ** 0.5
     remedies = [
         *[f"a background that holds {facts['background_share']:.0%} of what is left"] * bool(facts["background_share"]),
         *["serial correlation"] * bool(facts["autoregression_order"]),
         *["clusters"] * bool(facts["clusters"]),
     ]
-    measured = f"inflation {inflation:.2f}, allowing for {' and '.join(remedies) or 'no dependence between rows'}"
+    measured = f"inflation {inflation:.2f}, " + (f"allowing for {remedies[0]}" if remedies else "with no correction")
+    if inflation > allowed and facts["background_share"]:
+        return (
+            f"The p-values are smaller than chance across the board ({measured}). That is expected where very many "
+            "variables have small effects; if none should, some structure was missed."
+        )
     if inflation > allowed:
         return (
             f"The p-values look too small ({measured}). Either very many variables matter, or some structure was "

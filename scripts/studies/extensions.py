@@ -109,7 +109,7 @@ def clusters(plan: Plan) -> Iterator[Row]:
     for seed in plan.seeds(10):
         data = nfs.simulate_factor_data(500, 1000, effects=["linear"] * 3, scenario="clustered", seed=seed)
         ours.append(nfs.screen(data.X, data.y, cluster=data.clusters).table["p_value"].to_numpy())
-        plain.append(nfs.screen(data.X, data.y, serial="never").table["p_value"].to_numpy())
+        plain.append(nfs.screen(data.X, data.y, serial="never", background="never").table["p_value"].to_numpy())
     ignored = f"{power_at([p[:3] for p in plain], LEVEL)}, at size {size_ratio([p[3:] for p in plain], 0.05)}"
     yield _row("clusters", [p[3:] for p in ours], "100 clusters of 5", [p[:3] for p in ours], ignored)
 

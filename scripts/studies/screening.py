@@ -1,6 +1,7 @@
 """Size and power of the plain screen."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch
 import yaml
 
 import nfs_lightning as nfs
-from nfs_lightning.data.simulators import EFFECTS, SCENARIOS
-from nfs_lightning.inference.multiplicity import cauchy_combination
+from nfs_lightning.data.simulators import EFFECTS, KINDS, SCENARIOS
+from nfs_lightning.inference.multiplicity import harmonic_combination
 from studies.scoring import Plan, Row, power_at, size_ratio
 
 P_COLUMNS = ["p_value", "p_fixed", "p_sup", "p_square"]
@@ -25,7 +26,10 @@ def size(plan: Plan) -> Iterator[Row]:
     for scenario, n in cases:
         tables = _null_tables(plan.seeds(8), n, 2000, scenario)
         everything += [table["p_value"].to_numpy() for table in tables]
-        yield _size_row(f"{scenario}, n = {n}", tables)
+        if scenario != "mixed":
+            yield _size_row(f"{scenario}, n = {n}", tables)
+        for place, kind in enumerate(KINDS if scenario == "mixed" else ()):
+            yield _size_row(f"mixed: {kind}", [table[place :: len(KINDS)] for table in tables])
     yield _size_row("deep heads", _null_tables(plan.seeds(3), 500, 2000, "heteroskedastic", head="deep"))
     yield _size_row(
         "paper.yaml", _null_tables(plan.seeds(2), 500, 500, "gaussian", **yaml.safe_load(PAPER.read_text()))
@@ -33,7 +37,7 @@ def size(plan: Plan) -> Iterator[Row]:
     far_tail = " / ".join(str(size_ratio(everything, level)) for level in (1e-4, 1e-5))
     yield {"case": "solved rows together, at 0.0001 / 0.00001", "nulls": 2000 * len(everything), "p_value": far_tail}
     for count in (100, 2000):
-        combined = cauchy_combination(np.reshape(everything, (-1, count)))
+        combined = list(map(harmonic_combination, np.reshape(everything, (-1, count))))
         yield {"case": f"global p-value of {count} variables", "nulls": len(combined), "p_value": _both([combined])}
 
 
@@ -69,4 +73,34 @@ def power(plan: Plan) -> Iterator[Row]:
             "mean": power_at([p_values], 0.005),
             "FDR": round(float(false_rate.compute()), 3),
             "coverage": round((nulls["effect"].abs() < 1.96 * nulls["effect_se"]).mean(), 3),
+        }
+
+
+def hard_cases(plan: Plan) -> Iterator[Row]:
+    """Power where the simplest design fails: curves in the variable as measured, rare causes, and a background."""
+    curves = {"effects": ["quadratic", "threshold", "bump", "wave"], "strength": 0.25, "measured": True}
+    rare = {"n": 1000, "effects": ["linear"] * 4, "strength": 0.25, "measured": True, "scenario": "mixed"}
+    linear = {"effects": ["linear"] * 8, "strength": 0.25}
+    cases: list[tuple[str, dict[str, Any], slice, str]] = [
+        ("curves in x, half from the factors", curves | {"factor_share": 0.5}, slice(4), "auto"),
+        ("curves in x, 80% from the factors", curves | {"factor_share": 0.8}, slice(4), "auto"),
+        ("a dozen carriers, called", rare, slice(2, 3), "auto"),
+        ("a dozen carriers, imputed", rare, slice(3, 4), "auto"),
+    ]
+    for scenario, background in product(("relatives", "slow_decay"), ("auto", "never")):
+        cases.append((f"{scenario}, background {background}", linear | {"scenario": scenario}, slice(8), background))
+    for case, design, counted, background in cases:
+        tables, false_rate = [], nfs.FalseDiscoveryRate()
+        for seed in plan.seeds(24):
+            data = nfs.simulate_factor_data(**{"n": 500, "d": 1000, "seed": seed} | design)
+            tables.append(table := nfs.screen(data.X, data.y, background=background, null_draws=2048).table)
+            false_rate.update(torch.tensor(table["selected"].to_numpy()), torch.tensor(table.index.isin(data.active)))
+        yield {
+            "case": case,
+            **{
+                f"power of {name}": power_at([table[name].iloc[counted] for table in tables], 0.005)
+                for name in ("p_value", "p_sup")
+            },
+            "size": _both([table["p_value"].iloc[len(data.active) :] for table in tables]),
+            "FDR": round(float(false_rate.compute()), 2),
         }

@@ -8,7 +8,7 @@ from scipy import linalg, signal, stats
 import nfs_lightning as nfs
 from nfs_lightning.inference.autoregression import are_serial, fit_autoregression
 from nfs_lightning.inference.dependence import Clusters, Dependence, TimeSeries, cluster_codes
-from nfs_lightning.inference.multiplicity import adjust, cauchy_combination
+from nfs_lightning.inference.multiplicity import adjust, cauchy_combination, harmonic_combination
 from nfs_lightning.inference.tails import Law, chi_square_log_sf, score_log_sf
 from nfs_lightning.screening.calibration import pooled_p_values
 from nfs_lightning.screening.omnibus import components
@@ -34,6 +34,16 @@ def test_adjustments_agree_with_their_definitions(p):
 def test_a_combined_p_value_lies_among_its_parts_and_hears_a_tiny_one(p):
     assert min(p.min(), 0.98) * 0.999 <= cauchy_combination(np.r_[p, np.nan]) <= p.max() * 1.001
     assert cauchy_combination(np.r_[p, 1, 1e-9]) < 2e-9 * (len(p) + 2)
+
+
+@pytest.mark.parametrize("count", [5, 2000])
+def test_the_harmonic_combination_is_uniform_and_hears_a_tiny_p_value(count):
+    p_values = np.random.default_rng(0).random((2000, count))
+    combined = np.array([harmonic_combination(row) for row in p_values])
+    assert [np.mean(combined < level) for level in (0.05, 0.3)] == pytest.approx([0.05, 0.3], rel=0.25)
+    assert harmonic_combination(np.r_[p_values[0], np.nan, 1e-200]) == pytest.approx(
+        1e-200 * (count + 1), rel=0.01, abs=0
+    )
 
 
 def test_pooled_p_values_follow_the_pool_into_its_tail_and_never_reach_zero():

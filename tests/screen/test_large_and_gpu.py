@@ -16,15 +16,16 @@ class LargestTensor(TorchDispatchMode):
         return output
 
 
-def largest_tensor(x, y):
+def largest_tensor(x, y, **settings):
     with LargestTensor() as largest:
-        nfs.screen(x, y, null_draws=512, trunk_steps=10, block_size=64, n_factors=2)
+        nfs.screen(x, y, null_draws=512, trunk_steps=10, block_size=64, n_factors=2, **settings)
     return largest.size
 
 
 def test_no_array_grows_as_rows_squared_or_as_the_whole_table(tmp_path):
     tall = nfs.simulate_factor_data(6000, 40)
     assert largest_tensor(tall.X, tall.y) < 6000**2 * 4 / 3
+    assert largest_tensor(tall.X, tall.y, background="always") < 6000**2 * 4 / 3
     wide = nfs.simulate_factor_data(200, 6000)
     np.save(tmp_path / "x.npy", wide.X.to_numpy())
     assert largest_tensor(tmp_path / "x.npy", wide.y) < wide.X.size * 8 / 4
