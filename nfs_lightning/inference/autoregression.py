@@ -55,6 +55,8 @@ class Autoregression(NamedTuple):
     coefficients: tuple[float, ...]
     evidence: float
     """Twice the log likelihood that it gains over white noise, less BIC's penalty."""
+    restored: float
+    """The share of generalised least squares' change to the residual that was taken for noise."""
 
 
 def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
@@ -64,6 +66,10 @@ def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
     back, along with its own uncertainty (EM for the restricted likelihood). That estimate serves the noise alone:
     scores stay those of ordinary least squares, which hold for overlapping forecasts too. Every variable's test shares
     this one fit, so its order errs upward: AIC's, and at least ∛n.
+
+    Where the basis holds y's past, as its lags and the factors of a forecast do, generalised least squares is biased.
+    So its change is shrunk by as much as it exceeds what projection could have taken (Hausman's χ², with two standard
+    deviations to spare).
     """
     series, span, n = residual.double().cpu().numpy(), basis.cpu().numpy(), len(residual)
     orders, noise, evidence = np.arange(1, np.clip(n // ROWS_PER_LAG, 1, LONGEST_LAG) + 1), series[None], []
@@ -76,8 +82,11 @@ def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
         left, sizes, right = np.linalg.svd(whitened[:, :-1], full_matrices=False)
         fit, directions = whitened[:, -1] @ left, right @ span.T / sizes.clip(min=1e-3 * sizes[0])[:, None]
         spread = np.linalg.norm(whitened[:, -1] - left @ fit) / max(len(left) - len(fit), 1) ** 0.5
-        noise = np.vstack([series - fit @ directions, spread * directions])
-    return Autoregression(tuple(coefficients.tolist()), evidence[0])
+        change, coloured = fit @ directions, signal.lfilter([1], np.r_[1, -coefficients], span[::-1], axis=0)
+        discord = np.square(np.linalg.lstsq(coloured.T, change @ span)[0]).sum() / max(spread**2, 1e-30)
+        restored = min(1.0, (len(fit) + 2 * (2 * len(fit)) ** 0.5) / max(float(discord), 1e-30))
+        noise = np.vstack([series - restored * change, spread * directions])
+    return Autoregression(tuple(coefficients.tolist()), evidence[0], restored)
 
 
 def _reflections(series: np.ndarray, order: int) -> np.ndarray:

@@ -135,14 +135,16 @@ class TimeSeries(Dependence):
     """Rows in time order, with autoregressive noise: Rₜ = Σₖ coefficientsₖ Rₜ₋ₖ + eₜ."""
 
     coefficients: tuple[float, ...]
+    restored: float = 1.0
+    """As in `Autoregression`."""
 
     kind = "serial"
 
     @classmethod
     def fit(cls, residual: Tensor, basis: Tensor, kept: Tensor) -> tuple[Self, float]:
         """The model, and twice the log likelihood that it gains over independent rows, less BIC's penalty."""
-        coefficients, evidence = fit_autoregression(residual, basis)
-        return cls(residual, basis, kept, coefficients), evidence
+        coefficients, evidence, restored = fit_autoregression(residual, basis)
+        return cls(residual, basis, kept, coefficients, restored), evidence
 
     @property
     def facts(self) -> dict[str, float]:
@@ -150,7 +152,7 @@ class TimeSeries(Dependence):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {"coefficients": self.coefficients}
+        return {"coefficients": self.coefficients, "restored": self.restored}
 
     def refitted(self, residual: Tensor, basis: Tensor, kept: Tensor) -> Self:
         return self.fit(residual, basis, kept)[0]
@@ -158,7 +160,7 @@ class TimeSeries(Dependence):
     def innovations(self, errors: Tensor) -> Tensor:
         """Of the noise that generalised least squares finds behind the `errors`."""
         whitened, (whitened_basis, solver) = self._filter(errors, self._inverse_transfer), self._generalised
-        return (whitened - whitened @ solver @ whitened_basis) * self._inflation
+        return (whitened - self.restored * whitened @ solver @ whitened_basis) * self._inflation
 
     def colour(self, innovations: Tensor) -> Tensor:
         return self._filter(innovations, self._transfer)

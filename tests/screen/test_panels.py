@@ -22,6 +22,15 @@ def test_noise_averaged_over_a_long_horizon_finds_nothing(screen):
     assert table["selected"].sum() <= 3
 
 
+@pytest.mark.parametrize("lags", [0, 2])
+def test_a_forecast_keeps_its_power_when_the_basis_holds_the_responses_past(lags, screen):
+    data = nfs.simulate_factor_data(480, 120, effects=["linear"], strength=1.2, scenario="serial", seed=1)
+    growth = data.y.rolling(3).mean().shift(1) + 0.3 * np.random.default_rng(0).normal(size=480)
+    result = screen(data.X, growth, lead=1, horizon=3, lags=lags)
+    assert result.selected == data.active
+    assert result.table["p_value"].min() < 1e-5
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_slope_is_that_of_least_squares_with_dummies(weighted, screen):
     random = np.random.default_rng(0)
