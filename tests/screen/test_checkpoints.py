@@ -140,8 +140,9 @@ def test_a_failed_write_is_an_error_and_keeps_the_earlier_file(result, path, mon
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 
-def test_the_format_1_screen_opens_whole_and_retests():
-    saved = nfs.load(EXAMPLES / "screen-v1.ckpt")
+@pytest.mark.parametrize("version", range(1, checkpoint.VERSION + 1))
+def test_each_formats_screen_opens_whole_and_retests(version):
+    saved = nfs.load(EXAMPLES / f"screen-v{version}.ckpt")
     again = nfs.retest(saved, nfs.read_table(EXAMPLES / "example_variables.csv")).table
     known = saved.table.index.intersection(again.index)
     assert len(known) == 3
@@ -167,8 +168,9 @@ def test_each_kind_of_format_1_screen_keeps_its_tables_and_retests_by_todays_met
     assert "slope" in saved.join(again).table
 
 
-def test_the_format_1_selection_opens_whole_and_predicts():
-    saved, new = nfs.load(EXAMPLES / "select-v1.ckpt"), nfs.read_table(EXAMPLES / "example_variables.csv")
+@pytest.mark.parametrize("version", range(1, checkpoint.VERSION + 1))
+def test_each_formats_selection_opens_whole_and_predicts(version):
+    saved, new = nfs.load(EXAMPLES / f"select-v{version}.ckpt"), nfs.read_table(EXAMPLES / "example_variables.csv")
     assert "linear_0" in saved.selected
     expected = saved.intercept + new[saved.selected] @ saved.table["coef"][saved.selected]
     assert saved.predict(new) == pytest.approx(expected.to_numpy())
