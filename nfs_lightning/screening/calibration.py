@@ -17,7 +17,8 @@ from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
 from nfs_lightning.screening.heads import HEADS, Fit, Head
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
-from nfs_lightning.screening.omnibus import omnibus
+from nfs_lightning.screening.omnibus import components, omnibus
+from nfs_lightning.screening.score_test import whiten
 from nfs_lightning.screening.tester import Function, ScreeningTester, Statistics
 from nfs_lightning.screening.variables import Variables
 from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
@@ -117,16 +118,18 @@ def pooled_p_values(statistics: np.ndarray, pool: np.ndarray) -> np.ndarray:
 def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: int) -> Conditioning:
     """Mend what the model of the variance misses, by each feature's sandwich averaged over a `sample` (·, n).
 
-    Each variable counts by the rows that it rests on, and its own trend is fitted first, so no one effect moves it.
+    Features are taken as the omnibus tests them, each given those before it. Each variable counts by the rows that it
+    rests on, and its own trend is fitted first, so no one effect moves it.
     """
     testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
     totals = []
     for _, features in _blocks(_topped_up(sample[testable], conditioning), conditioning, size):
-        line, squares = features.values[:, 0], features.products.diagonal(dim1=1, dim2=2)
-        errors = features.response - line * (features.moments[:, :1] / squares[:, :1].clamp(min=1e-6))
-        sandwiches = features.noise.rows.variances(features.values, errors)
-        weights = features.variables.resting_rows[:, None] * (squares > 1e-3 * line.shape[1])
-        totals.append(torch.stack([sandwiches / squares.clamp(min=1e-6) * weights, weights]).sum(1))
+        line = features.values[:, 0]
+        errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
+        whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
+        sandwiches = features.noise.rows.variances(whitening @ features.values, errors)
+        weights = features.variables.resting_rows[:, None] * kept
+        totals.append(torch.stack([sandwiches * weights, weights]).sum(1))
     ratios, weights = torch.stack(totals).sum(0)
     excess = torch.where(weights > 0, ratios / weights, ratios[0] / weights[0])
     least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)

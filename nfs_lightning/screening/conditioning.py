@@ -44,7 +44,7 @@ class Conditioning:
     """The fit (n,) of the basis P and of as much of the trunk's prediction as has earned its place."""
     noise: Noise
     excess: Tensor | None = None
-    """For each feature (k,): its score's sandwich variance over the modelled one, on average over many variables."""
+    """For each whitened feature (K,): its sandwich variance over the modelled one, on average over many variables."""
     raw: bool = False
     """Whether nothing is fitted, and heads see the inputs and the variable as they are, as in the paper."""
     seed: int = 0

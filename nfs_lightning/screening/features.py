@@ -59,9 +59,7 @@ class Features:
         """R, (n,) or (B, n)."""
         self.products, self.moments = self.values @ self.values.mT, moments(self.values, self.response)
         """ψψᵀ (B, k, k) and ψR (B, k)."""
-        excess = conditioning.excess
-        modelled = self.products if excess is None else self.products * (excess[:, None] * excess).sqrt()
-        self.covariance = self.noise.covariance(self.values, modelled, self.response)
+        self.covariance = self.noise.covariance(self.values, self.products * conditioning.trend_excess, self.response)
         """Of ψR under the null, (B, k, k)."""
 
     def __len__(self) -> int:

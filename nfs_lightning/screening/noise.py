@@ -73,6 +73,10 @@ class Noise:
         """The covariance (B, k, k) of the scores of `features` (B, k, n), which is `modelled` for independent rows."""
         return modelled
 
+    def mended(self, whitening: Tensor, excess: Tensor) -> Tensor:
+        """A `whitening` (B, K, k) of that covariance, allowing for the `excess` (K,) that the model misses."""
+        return whitening * excess.rsqrt()[:, None]
+
     def normal_log_p_values(self, statistics: Tensor, freedom: Tensor, excess: float) -> Tensor:
         """As if the noise were normal. `excess` is the averaged sandwich over the modelled variance."""
         return score_log_sf(statistics, freedom, self.projector.freedom, excess)
@@ -161,6 +165,9 @@ class DependentNoise(Noise):
 
     def covariance(self, features: Tensor, modelled: Tensor, response: Tensor) -> Tensor:
         return self.rows.covariance(features, response)
+
+    def mended(self, whitening: Tensor, excess: Tensor) -> Tensor:
+        return whitening
 
     def normal_log_p_values(self, statistics: Tensor, freedom: Tensor, excess: float) -> Tensor:
         return score_log_sf(statistics, freedom, self.rows.freedom)

@@ -46,10 +46,9 @@ def components(layout: Layout) -> list[Component]:
 
 def omnibus(features: Features) -> Omnibus:
     """Test the parts of the solved regression head, from the same normal equations that fit it."""
-    variables, parts = features.variables, components(features.layout)
-    test = ScoreTest(
-        features.conditioning, features.values, features.response, parts, features.moments, features.covariance
-    )
+    variables, conditioning, parts = features.variables, features.conditioning, components(features.layout)
+    equations = features.moments, features.covariance
+    test = ScoreTest(conditioning, features.values, features.response, parts, *equations, conditioning.excess)
     units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
     rare = (1 / (1 + (units / HALF_UNITS) ** 2)).cpu().numpy()[:, None]
     weights = (1 - rare) * [component.weight for component in test.components]

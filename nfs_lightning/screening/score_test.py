@@ -30,6 +30,7 @@ class ScoreTest:
 
     A component's statistic is sᵀV⁻¹s. For independent rows, that is the drop in the weighted square loss when its
     features join the fit. `scores` s (B, k) and their `covariance` V (B, k, k) are computed unless they are given.
+    `excess` (K,) is the variance that each row of the whitened scores has on average over variables.
     """
 
     def __init__(
@@ -40,12 +41,13 @@ class ScoreTest:
         components: Sequence[Component],
         scores: Tensor | None = None,
         covariance: Tensor | None = None,
+        excess: Tensor | None = None,
     ) -> None:
         self.conditioning, self.features, self.response = conditioning, features, response
         self.components = [component for component in components if component.features]
         self.scores = moments(features, response) if scores is None else scores
         self.covariance = score_covariance(conditioning, features, response) if covariance is None else covariance
-        self.log_p_values = self._log_p_values()
+        self.log_p_values = self._log_p_values(excess)
         """Each component's, (B, C). NaN where its features add nothing to those before them."""
 
     def p_values(self, weights: np.ndarray | None = None) -> np.ndarray:
@@ -53,11 +55,12 @@ class ScoreTest:
         weights = np.array([component.weight for component in self.components]) if weights is None else weights
         return cauchy_combination(self.log_p_values.exp().cpu().numpy(), weights)
 
-    def _log_p_values(self) -> Tensor:
-        whitening, kept, membership = self._whitening()
+    def _log_p_values(self, row_excess: Tensor | None) -> Tensor:
+        noise, excess = self.conditioning.noise, self.conditioning.trend_excess
+        whitening, kept, membership = whiten(self.covariance, self.components, self.features.shape[2])
+        whitening = whitening if row_excess is None else noise.mended(whitening, row_excess / excess)
         whitened = moments(whitening, self.scores)
         statistics, freedom = whitened.square() @ membership.T, kept @ membership.T
-        noise, excess = self.conditioning.noise, self.conditioning.trend_excess
         log_p_values = noise.normal_log_p_values(statistics, freedom, excess).masked_fill_(freedom == 0, torch.nan)
 
         subjects, _ = notable = (log_p_values < np.log(NOTABLE)).nonzero(as_tuple=True)
@@ -73,21 +76,19 @@ class ScoreTest:
             log_p_values[notable] = normal.lerp(exact, ((np.log(NOTABLE) - normal) / np.log(2)).clamp(max=1))
         return log_p_values
 
-    def _whitening(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Every chain's whitening stacked (B, K, k), which rows are kept (B, K), and each component's rows (C, K)."""
-        chains = list(dict.fromkeys(component.chain for component in self.components))
-        count, size, n = self.features.shape
-        whitening, kept, start = self.scores.new_zeros(count, sum(map(len, chains)), size), [], 0
-        for chain in chains:
-            places = torch.tensor(chain, device=whitening.device)
-            gram = Gram.from_products(self.covariance[:, places[:, None], places], n)
-            whitening[:, start : (start := start + len(chain)), places] = gram.whitening
-            kept.append(gram.kept)
-        rows = [(chain, place) for chain in chains for place in chain]
-        membership = [
-            [chain == each.chain and place in each.features for chain, place in rows] for each in self.components
-        ]
-        return whitening, torch.cat(kept, 1), whitening.new_tensor(membership)
+
+def whiten(covariance: Tensor, components: Sequence[Component], n: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Every chain's whitening stacked (B, K, k), which rows are kept (B, K), and each component's rows (C, K)."""
+    chains = list(dict.fromkeys(component.chain for component in components))
+    whitening, kept, start = covariance.new_zeros(len(covariance), sum(map(len, chains)), covariance.shape[1]), [], 0
+    for chain in chains:
+        places = torch.tensor(chain, device=whitening.device)
+        gram = Gram.from_products(covariance[:, places[:, None], places], n)
+        whitening[:, start : (start := start + len(chain)), places] = gram.whitening
+        kept.append(gram.kept)
+    rows = [(chain, place) for chain in chains for place in chain]
+    membership = [[chain == each.chain and place in each.features for chain, place in rows] for each in components]
+    return whitening, torch.cat(kept, 1), whitening.new_tensor(membership)
 
 
 def score_covariance(conditioning: Conditioning, features: Tensor, response: Tensor) -> Tensor:
