@@ -24,7 +24,7 @@ from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings

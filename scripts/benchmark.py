@@ -9,11 +9,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from benchmarks import features, files, screening, selection, sizes
+from benchmarks import feature_times, files, screening_comparison, selection_comparison, sizes
 from benchmarks.machine import describe_machine
 from benchmarks.options import Options
 
-SECTIONS = {"screening": screening, "selection": selection, "features": features, "sizes": sizes, "files": files}
+SECTIONS = {
+    "screening": screening_comparison,
+    "selection": selection_comparison,
+    "features": feature_times,
+    "sizes": sizes,
+    "files": files,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

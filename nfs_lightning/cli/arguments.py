@@ -15,7 +15,7 @@ from jsonargparse import ActionYesNo, ArgumentError, ArgumentParser, DefaultHelp
 
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import Settings, did_you_mean, require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings

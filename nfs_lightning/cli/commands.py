@@ -20,7 +20,7 @@ from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings

@@ -7,7 +7,7 @@ import pandas as pd
 from nfs_lightning.cli.arguments import Request
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.reporting.spreadsheet import as_csv
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 
 def predict(request: Request) -> str:

@@ -11,7 +11,7 @@ from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.timeline import Timeline
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 LONGEST_REACH, PROBES = 1000, 64
 """How many periods ahead a stored response is sought, and on how many rows at first."""

@@ -43,7 +43,7 @@ from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 LARGEST_TEXT = 2_000_000_000
 LARGEST_WORKBOOK = 200_000_000

@@ -24,7 +24,7 @@ from nfs_lightning.data.table import Table, excluded_columns, find_variable, pos
 from nfs_lightning.data.timeline import Timeline, in_window
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 Argument = Sequence[Hashable] | Table
 """What was given for a role: the names of columns of X, or a table of values."""

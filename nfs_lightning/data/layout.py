@@ -13,7 +13,7 @@ import numpy as np
 from nfs_lightning.data.phrases import counted, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 SAMPLED_LINES = 25
 SAMPLED_CHARACTERS = 4000

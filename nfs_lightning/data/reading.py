@@ -36,7 +36,7 @@ from nfs_lightning.data.table import (
 )
 from nfs_lightning.data.timeline import Timeline, in_window
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 
 def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:

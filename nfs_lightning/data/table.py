@@ -15,7 +15,7 @@ from nfs_lightning.data.columns import Reader, as_slice
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import did_you_mean
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.phrases import counted, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 UNREADABLE = "their dates have gaps or can be read in two ways. Give every row a date like 2024-01-31."
 

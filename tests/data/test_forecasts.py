@@ -9,7 +9,7 @@ from nfs_lightning.cli import main
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 120
 MONTHS = pd.date_range("2000-01-01", periods=N, freq="MS", name="date")

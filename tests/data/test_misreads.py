@@ -9,7 +9,7 @@ from nfs_lightning.data.groups import read_groups
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 30
 RANDOM = np.random.default_rng(0)

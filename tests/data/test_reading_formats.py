@@ -10,7 +10,7 @@ from scipy import sparse
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 VALUES = np.random.default_rng(0).normal(size=(30, 5))
 IDS = [f"s{i}" for i in range(30)]

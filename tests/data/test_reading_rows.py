@@ -11,7 +11,7 @@ from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 30
 MONTHS = pd.date_range("1967-01-01", periods=N, freq="MS")

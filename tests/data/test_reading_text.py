@@ -13,7 +13,7 @@ from nfs_lightning.data import formats
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 30
 

@@ -8,7 +8,7 @@ import pytest
 
 from nfs_lightning.cli.arguments import parse
 from nfs_lightning.data.inputs import as_columns, as_dataset
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 120
 NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 5)), columns=["y", *"abcd"])

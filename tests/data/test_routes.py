@@ -7,7 +7,7 @@ import pytest
 from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.data.reading import read_table
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 
 N = 30
 DAYS = pd.date_range("2020-01-05", periods=N)

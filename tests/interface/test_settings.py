@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import nfs_lightning as nfs
-from nfs_lightning.settings.reading import ReadingSettings
+from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RunSettings
 
 KINDS = nfs.ScreenSettings, nfs.SelectSettings, ReadingSettings, DeviceSettings, RunSettings
