@@ -15,6 +15,7 @@ from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihoo
 from nfs_lightning.selection.sample import Sample
 
 COLUMNS_AT_ONCE = 512
+SERIAL = "serial correlation"
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Rows:
     def causes(self) -> list[str]:
         """Why statistics are wider than on independent rows that count alike. Empty if they are not."""
         present = {
-            "serial correlation": self.serial,
+            SERIAL: self.serial,
             "clusters": self.sample.clusters is not None,
             "weights": bool(self.sample.weights.diff().any()),
             "fixed effects": self.sample.effects is not None,
@@ -48,7 +49,8 @@ class Rows:
         parts = fit.score / scales, basis, torch.full_like(scales, self.sample.kept)
         if self.sample.clusters is not None:
             return Clusters(*parts, self.sample.clusters)
-        return TimeSeries.fit(*parts)[0] if self.serial else Dependence(*parts)
+        series, evidence = TimeSeries.fit(*parts) if self.serial else (None, 0.0)
+        return series if series and evidence > 0 else Dependence(*parts)
 
     def widening(self, dependence: Dependence, features: Tensor) -> tuple[Tensor, Tensor]:
         """For unit `features` (B, n), each score's variance over that on independent rows, and its degrees of freedom.
@@ -59,7 +61,7 @@ class Rows:
         scores = dependence.residual
         variances = dependence.variances(features[:, None], scores - features * (features @ scores)[:, None])[:, 0]
         ratio = (variances / scores.square().mean()).nan_to_num().clamp(min=1 / self.sample.kept)
-        if self.serial:  # only the excess over independent rows rests on the autoregression
+        if isinstance(dependence, TimeSeries):  # only the excess over independent rows rests on the autoregression
             concentration = features.pow(4).sum(1) * (1 - 1 / ratio).square()
         else:
             concentration = dependence.variances(features[:, None].square(), torch.ones_like(scores))[:, 0]
@@ -69,6 +71,8 @@ class Rows:
         """The factor (p,) by which each candidate's χ² `threshold` must rise, given the fit's other members."""
         design, scales = likelihood.design(fit.members), self.sample.weights.sqrt()
         dependence = self.dependence(design, fit)
+        if self.causes == [SERIAL] and not isinstance(dependence, TimeSeries):
+            return np.ones(likelihood.candidates.shape[1])
 
         def inflation(own: Tensor) -> Tensor:
             ratio, freedom = self.widening(dependence, torch.nn.functional.normalize(own, eps=COLLINEAR**0.5))

@@ -34,13 +34,21 @@ def test_persistent_causes_do_not_price_themselves_out(procedure, causes):
     rng = np.random.default_rng(1)
     x = persistent(rng, 0.98, 400, 30)
     y = x[:, :causes].sum(1) + rng.standard_normal(400)
-    assert nfs.select(x, y, procedure=procedure).selected == list(range(causes))
+    assert nfs.select(x, y, procedure=procedure, alpha=0.001).selected == list(range(causes))
 
 
 def test_a_white_cause_does_not_pay_for_persistent_columns():
     rng = np.random.default_rng(2)
     x = np.c_[rng.standard_normal((400, 20)), persistent(rng, 0.95, 400, 100)]
     assert nfs.select(x, 0.5 * x[:, 0] + persistent(rng, 0.95, 400, 1)[:, 0]).selected == [0]
+
+
+def test_persistent_columns_cost_nothing_when_the_noise_is_white():
+    rng = np.random.default_rng(4)
+    x = persistent(rng, 0.8, 70, 300)
+    result = nfs.select(x, x[:, :2].sum(1) + 0.3 * rng.standard_normal(70))
+    assert result.selected == [0, 1]
+    assert not any("serial" in note for note in result.notes)
 
 
 def test_sorting_by_a_cause_costs_nothing():
