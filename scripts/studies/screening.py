@@ -1,6 +1,6 @@
 """Size and power of the plain screen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,9 @@ def size(plan: Plan) -> Iterator[Row]:
     """Rejections of true nulls as a multiple of the level: at 0.05, then at 0.001."""
     cases = [(scenario, 500) for scenario in SCENARIOS] + [("gaussian", 60), ("gaussian", 100), ("gaussian", 2000)]
     everything = []
-    for scenario, n in cases:
-        tables = _null_tables(plan.seeds(8), n, 2000, scenario)
+    for number, (scenario, n) in enumerate(cases):
+        seeds = [seed + 500 * number for seed in plan.seeds(8)]  # the cases are pooled, so they must share no draws
+        tables = _null_tables(seeds, n, 2000, scenario)
         everything += [table["p_value"].to_numpy() for table in tables]
         if scenario != "mixed":
             yield _size_row(f"{scenario}, n = {n}", tables)
@@ -41,7 +42,7 @@ def size(plan: Plan) -> Iterator[Row]:
         yield {"case": f"global p-value of {count} variables", "nulls": len(combined), "p_value": _both([combined])}
 
 
-def _null_tables(seeds: range, n: int, d: int, scenario: Any, **settings: Any) -> list[pd.DataFrame]:
+def _null_tables(seeds: Iterable[int], n: int, d: int, scenario: Any, **settings: Any) -> list[pd.DataFrame]:
     simulations = (nfs.simulate_factor_data(n, d, scenario=scenario, seed=seed) for seed in seeds)
     return [nfs.screen(data.X, data.y, cluster=data.clusters, **settings).table for data in simulations]
 
