@@ -154,19 +154,29 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         return standardise(total).values
 
     def _volatility(self, projector: Projector) -> Tensor:
-        """The log of each row's mean square own part (1, n), if two halves of the columns agree on it; else (0, n)."""
+        """The log of each row's mean square own part (1, n), if two halves of the columns agree on it; else (0, n).
+
+        Columns count by how far they follow the other half's, so that the rest do not blur a sector's volatility.
+        """
         sample = self.factors.representative(VOLATILITY_COLUMNS)
-        totals = projector.basis.new_zeros(2, 2, len(self.rows))
-        for half, total in enumerate(totals):
-            for positions in split(np.sort(sample[half::2]), blocks.block_size(len(self.rows), self.share.device)):
-                block = read_block(self.candidates, positions, self.share.device)
-                own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
-                total[0] += own.square_().clamp_(max=16).sum(0)  # one wild cell is not the row's volatility
-                total[1] += len(positions) if block.observed is None else block.observed.sum(0)
-        squares, counts = totals[:, 0] / projector.kept + 1, totals[:, 1] + 1
-        first, second = standardise((squares / counts).log()).values
-        is_shared = (first * second).mean() > max(1 / 3, 4 / len(first) ** 0.5)  # half of the whole is then signal
-        return (squares.sum(0) / counts.sum(0)).log()[None][: int(is_shared)]
+        halves = np.sort(sample[::2]), np.sort(sample[1::2])
+        plain = standardise(torch.stack([self._mean_squares(half, projector) for half in halves]).log()).values
+        if plain.prod(0).mean() <= max(1 / 3, 4 / len(self.rows) ** 0.5):  # half of the whole is then signal
+            return plain[:0]
+        weighted = [self._mean_squares(half, projector, plain[1 - place]) for place, half in enumerate(halves)]
+        return torch.stack(weighted).mean(0, keepdim=True).log()
+
+    def _mean_squares(self, places: np.ndarray, projector: Projector, guide: Tensor | None = None) -> Tensor:
+        """Of each row's own parts (n,), with each column weighted by its squares' correlation with any `guide` (n,)."""
+        squares, counts = projector.basis.new_zeros(2, len(self.rows))
+        for positions in split(places, blocks.block_size(len(self.rows), self.share.device)):
+            block = read_block(self.candidates, positions, self.share.device)
+            own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
+            own.square_().clamp_(max=16)  # one wild cell is not the row's volatility
+            weights = own.new_ones(len(own)) if guide is None else (standardise(own).values * guide).mean(1).relu()
+            squares += weights @ own
+            counts += weights.sum() if block.observed is None else weights @ block.observed.double()
+        return (squares / projector.kept + 1) / (counts + 1)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         n, d = self.candidates.shape

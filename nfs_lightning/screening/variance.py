@@ -14,22 +14,26 @@ WIDEST = 5.0
 def row_variances(design: Design, fitted: Tensor, residual: Tensor) -> Tensor:
     """Each row's relative variance (n,), by a gamma regression of the squared `residual` with a log link.
 
-    The ridge is set by the evidence (MacKay's rule), so noise of one size gets nearly equal variances.
+    Each source's ridge is set by the evidence (MacKay's rule). So noise of one size gets nearly equal variances, and
+    the sources that do nothing do not shrink the one that matters.
     """
     sources = [*design.inputs[design.leading[: 2 * MOST_LEADING]], fitted, design.projector.weights.log()]
     drivers = tamed(torch.stack(sources), 4)
     ranks = design.volatility.argsort().argsort().double()
     terms = standardise(torch.cat([drivers, drivers.abs(), design.volatility, ranks])).values
     squares = residual.square() / design.projector.kept
-    strengths, rotation = torch.linalg.eigh(terms @ terms.T)
-    terms, strengths, n = rotation.T @ terms, strengths.clamp(min=0), len(squares)
-    point, ridge, variances = torch.zeros_like(strengths), float(n), torch.ones_like(squares)
+    places = torch.arange(len(terms), device=terms.device)
+    owners = torch.where(places < 2 * len(drivers), places % len(drivers), -1)  # the volatility's terms come last
+    alike = (owners[:, None] == owners).to(terms)
+    products, n = terms @ terms.T, len(squares)
+    point, ridges, variances = terms.new_zeros(len(terms)), terms.new_full((len(terms),), n), torch.ones_like(squares)
     for _ in range(ROUNDS):
         ratios = squares / variances
         excess = ratios / ratios.mean() - 1
-        step = (terms @ excess - ridge * point) / (strengths + ridge)
-        point = point + step / (1 + 2 * (strengths @ step.square() / n).sqrt())
-        fitted_terms = (strengths / (strengths + ridge)).sum()
-        ridge = min(float(excess.var() * fitted_terms / (point @ point + 1e-300)) + 1, 1e6 * n)
+        inverse = torch.linalg.inv(products + ridges.diag())
+        step = inverse @ (terms @ excess - ridges * point)
+        point = point + step / (1 + 2 * (step @ terms).square().mean().sqrt())
+        fitted_terms = alike @ (1 - ridges * inverse.diagonal()).clamp(min=0)
+        ridges = (excess.var() * fitted_terms / (alike @ point.square() + 1e-300) + 1).clamp(max=1e6 * n)
         variances = (WIDEST * torch.tanh(point @ terms / WIDEST)).exp()
     return variances
