@@ -118,8 +118,9 @@ def pooled_p_values(statistics: np.ndarray, pool: np.ndarray) -> np.ndarray:
 def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: int) -> Conditioning:
     """Mend what the model of the variance misses, by each feature's sandwich averaged over a `sample` (·, n).
 
-    Features are taken as the omnibus tests them, each given those before it. Each variable counts by the rows that it
-    rests on, and its own trend is fitted first, so no one effect moves it.
+    Features are taken as the omnibus tests them, each given those before it, and count by the rows that they rest on.
+    One that hardly any variable has borrows the trend's excess. Each variable's own trend is fitted first, so no one
+    effect moves it.
     """
     testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
     totals = []
@@ -127,11 +128,11 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: int
         line = features.values[:, 0]
         errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
         whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
-        sandwiches = features.noise.rows.variances(whitening @ features.values, errors)
-        weights = features.variables.resting_rows[:, None] * kept
-        totals.append(torch.stack([sandwiches * weights, weights]).sum(1))
-    ratios, weights = torch.stack(totals).sum(0)
-    excess = torch.where(weights > 0, ratios / weights, ratios[0] / weights[0])
+        whitened = whitening @ features.values
+        weights = kept / whitened.square().square().sum(2).clamp(min=1e-12)
+        totals.append(torch.stack([features.noise.rows.variances(whitened, errors) * weights, weights]).sum(1))
+    (ratios, weights), n = torch.stack(totals).sum(0), sample.shape[1]
+    excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
     least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
     return replace(conditioning, excess=excess.clamp(min=min(least, 1)))
 
