@@ -35,7 +35,7 @@ def test_curves_in_the_variable_as_measured_are_found_and_drawn(screen):
 def test_a_background_holds_the_level_and_the_false_discovery_rate(scenario, screen):
     rates = {background: nfs.FalseDiscoveryRate() for background in ("auto", "never")}
     tables = {background: [] for background in rates}
-    for seed in range(4):
+    for seed in range(8):
         data = nfs.simulate_factor_data(400, 1000, effects=["linear"] * 8, strength=0.3, scenario=scenario, seed=seed)
         for background, rate in rates.items():
             table = screen(data.X, data.y, background=background, n_factors=8, null_draws=512).table
