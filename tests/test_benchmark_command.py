@@ -12,7 +12,7 @@ SCRIPTS = Path(__file__).parents[1] / "scripts"
 def main(monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
     command = runpy.run_path(str(SCRIPTS / "benchmark.py"))["main"]
-    for module in "machine", "screening", "selection":
+    for module in "machine", "screening_comparison", "selection_comparison":
         monkeypatch.setattr(f"benchmarks.{module}.peer_version", lambda name: None)
     return command
 

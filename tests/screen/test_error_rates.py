@@ -11,12 +11,13 @@ P_COLUMNS = ["p_value", "p_fixed", "p_sup", "p_square"]
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_nulls_hold_their_level_while_a_real_effect_is_found(scenario, screen):
     tables = []
-    for seed in range(6 if scenario == "serial" else 2):  # one autoregression makes a whole series run hot or cold
+    # One autoregression, or one fit to twenty cases, makes a whole data set run hot or cold, by a third of the level.
+    for seed in range(6 if scenario in ("serial", "rare_binary") else 2):
         data = nfs.simulate_factor_data(400, 1500, effects=["linear"], strength=1.2, scenario=scenario, seed=seed)
         tables.append(screen(data.X, data.y, cluster=data.clusters, null_draws=4096).table)
     nulls = pd.concat([table[1:] for table in tables])[P_COLUMNS]
     assert (nulls < 0.05).mean().between(0.03, 0.07).all()
-    assert ((nulls < 0.001).sum() <= 10).all()
+    assert ((nulls < 0.001).sum() <= 5 * len(tables)).all()
     # A count with mean e^-1.5 shows 5% of its latent own part, so its z is near 2.8 and one p-value proves little.
     # Two null p-values have a product below 1e-6 with chance 1e-6 · (1 + log 1e6) = 1.5e-5.
     assert np.prod([table["p_value"].iloc[0] for table in tables[:2]]) < 1e-6
