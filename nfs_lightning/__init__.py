@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nfs_lightning.screening.nets import ScoreNet as ScoreNet
     from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
     from nfs_lightning.screening.tester import ScreeningTester as ScreeningTester
+    from nfs_lightning.screening.trunk_net import TrunkNet as TrunkNet
     from nfs_lightning.selection.result import SelectResult as SelectResult
     from nfs_lightning.selection.ridge import QuantileRidge as QuantileRidge
     from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
@@ -49,6 +50,7 @@ _EXPORTS = {
     "selection.ridge": ["QuantileRidge"],
     "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
     "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
+    "screening.trunk_net": ["TrunkNet"],
     "screening.tester": ["ScreeningTester"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

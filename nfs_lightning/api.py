@@ -1,32 +1,38 @@
 """The functions that users call. The command line calls them too."""
 
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.reporting.dashboard import Dashboard, LoggerDashboard
 from nfs_lightning.reporting.progress import Progress, progress_bar
 from nfs_lightning.reporting.results import Result
-from nfs_lightning.reporting.tracking import log_result
 from nfs_lightning.runtime.checkpoint import load_checkpoint
+from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.runtime.sharding import Team, launch
+from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import screen_result as screening
+from nfs_lightning.screening.job import Job, LiveCurves
+from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.method import run_screen
 from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.screening.sweep import Job
 from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings
-from nfs_lightning.settings.screen import ScreenSettings
+from nfs_lightning.settings.screen import OWN, ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 
 FilePath = str | os.PathLike[str]
@@ -47,7 +53,8 @@ def screen(
     pairs: Sequence[Sequence[Hashable]] = (),
     projection: Any = None,
     unlabelled: Any = None,
-    logger: Logger | None = None,
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | Dashboard | None = None,
     progress: bool = False,
     accelerator: Any = DeviceSettings.accelerator,
     devices: int = DeviceSettings.devices,
@@ -72,13 +79,16 @@ def screen(
         pairs: Pairs of variables to test for interaction.
         projection: Your own weights W, a row per variable and a column per factor.
         unlabelled: Other rows of the same columns, from which to estimate W.
-        logger: A Lightning logger for the settings, curves and diagnostics. A WandbLogger gets tables and plots too.
+        callbacks: Lightning callbacks, for the training of the trunk and of deep heads.
+        logger: A Lightning logger, for curves and progress as the job runs. A WandbLogger gets tables and plots too.
         progress: Show a progress bar.
         accelerator: "auto", "cpu" or "cuda".
         devices: GPUs or CPU processes on each node. With several, Lightning runs your script once in each.
         num_nodes: Nodes in a torchrun or SLURM job.
         resume_dir: A folder that keeps finished work, from which the same call continues after an interruption.
         **settings: Fields of `ScreenSettings`, such as `fdr`, `n_factors`, `head`, `quantile`, `stepwise` and `seed`.
+            `trunk` and `head` also take your own network, as a function from the number of inputs to a module that
+            maps (rows, inputs) to (rows, 1). `trunk` also takes a trained `TrunkNet`, or out-of-fold predictions.
 
     Returns:
         A `ScreenResult`, or a dict of them by target if `y` has several columns.
@@ -86,18 +96,19 @@ def screen(
     Raises:
         InputError: For faulty data or settings.
     """
+    learners = Learners.take_from(settings, callbacks)
     chosen = ScreenSettings.from_keywords(settings)
+    require(learners.head or chosen.head != OWN, "Give your own network itself as the head.")
     timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
     dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
-    def work(team: Team, advance: Progress | None) -> list[Result]:
-        job = Job(team, members, pairs, progress=advance)
-        found = run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
-        return list(found.values())
+    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
+        job = Job(SharedWork(team), _shown(learners, dashboard), members, pairs, advance, dashboard)
+        return run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
 
-    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
+    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress, dataset.responses.shape[1])
 
 
 def retest(
@@ -108,7 +119,9 @@ def retest(
     pairs: Sequence[Sequence[Hashable]] = (),
     join: bool = RetestSettings.join,
     notes: Sequence[str] = (),
-    logger: Logger | None = None,
+    head: Any = RetestSettings.head,
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | Dashboard | None = None,
     progress: bool = False,
     accelerator: Any = DeviceSettings.accelerator,
     devices: int = DeviceSettings.devices,
@@ -118,19 +131,19 @@ def retest(
 
     `checkpoint` is that screen's result or its saved file. Rows are matched by id where both sides have ids, and by
     position otherwise. With `join`, the result holds the earlier variables too, with q-values over both. `notes` on
-    how `X` was prepared are added to the result's own. The other arguments are those of `screen`.
+    how `X` was prepared are added to the result's own. If the screen's `head` was your own network, give it again.
+    The other arguments are those of `screen`.
     """
     require(isinstance(checkpoint, str | os.PathLike | ScreenResult), "retest needs a screen's result, or its file.")
     chosen, columns = RetestSettings(join), as_columns(X)
-    members = _members(groups, X, columns.names)
+    members, learners = _members(groups, X, columns.names), Learners.take_from({"head": head}, callbacks)
+    require(head is None or learners.head, "A retest has the screen's heads: give head only for your own network.")
 
-    def work(team: Team, advance: Progress | None) -> list[Result]:
-        earlier, job = (
-            checkpoint if isinstance(checkpoint, ScreenResult) else load_checkpoint(checkpoint, screening.SCHEMA),
-            Job(team, members, pairs, progress=advance),
-        )
+    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
+        earlier = checkpoint if isinstance(checkpoint, ScreenResult) else load_checkpoint(checkpoint, screening.SCHEMA)
+        job = Job(SharedWork(team), _shown(learners, dashboard), members, pairs, advance, dashboard)
         later = run_retest(earlier, columns, job, tuple(note for note in notes if note not in earlier.notes))
-        return [earlier.join(later) if chosen.join else later]
+        yield earlier.join(later) if chosen.join else later
 
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
@@ -146,7 +159,7 @@ def select(
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
     lags: int = ReadingSettings.lags,
-    logger: Logger | None = None,
+    logger: Logger | Dashboard | None = None,
     progress: bool = False,
     accelerator: Any = DeviceSettings.accelerator,
     **settings: Any,
@@ -163,10 +176,17 @@ def select(
     timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
     dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
 
-    def work(team: Team, advance: Progress | None) -> list[Result]:
-        return [run_select(dataset, name, chosen, team.device, advance) for name in dataset.responses]
+    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
+        def show(done: int, total: int) -> None:
+            if advance:
+                advance(done, total)
+            dashboard.progress("selections", done, team.device)
 
-    return _run(work, DeviceSettings(accelerator), logger, progress)
+        for target in dataset.responses:
+            dashboard.begin(target)
+            yield run_select(dataset, target, chosen, team.device, show)
+
+    return _run(work, DeviceSettings(accelerator), logger, progress, dataset.responses.shape[1])
 
 
 def load(path: FilePath) -> ScreenResult | SelectResult | Any:
@@ -180,21 +200,29 @@ def _dataset(X: Any, y: Any, timing: ReadingSettings, **held: Any) -> Dataset:
 
 
 def _run(
-    work: Callable[[Team, Progress | None], list[Result]], where: DeviceSettings, logger: Logger | None, progress: bool
+    work: Callable[[Team, Progress | None, Dashboard], Iterator[Result]],
+    where: DeviceSettings,
+    logger: Logger | Dashboard | None,
+    progress: bool,
+    targets: int = 1,
 ) -> Any:
     """Do `work` in every process, and show and log it in the leading one."""
-    require(logger is None or isinstance(logger, Logger), "logger must be a logger from pytorch_lightning.loggers.")
+    require(isinstance(logger, Logger | Dashboard | None), "logger must be a logger from pytorch_lightning.loggers.")
+    shown = LoggerDashboard(logger, targets > 1) if isinstance(logger, Logger) else logger
 
     def job(team: Team) -> Any:
+        dashboard, results = shown if shown and team.leads else Dashboard(), {}
         with progress_bar(progress and team.leads) as advance:
-            results = work(team, advance)
-        several = len(results) > 1
-        if logger is not None and team.leads:
-            for result in results:
-                log_result(logger, result, prefix=f"{result.target!s:.80}/" if several else "")
-        return {result.target: result for result in results} if several else results[0]
+            for result in work(team, advance, dashboard):
+                results[result.target] = result
+                team.by_leader(partial(dashboard.finish, result))
+        return results if targets > 1 else result
 
     return launch(job, where)
+
+
+def _shown(learners: Learners, dashboard: Dashboard) -> Learners:
+    return replace(learners, trainer=QuietTrainer([*learners.trainer.callbacks, LiveCurves(dashboard)]))
 
 
 def _members(groups: Any, X: Any, candidates: pd.Index) -> Mapping[Hashable, Any] | None:

@@ -30,6 +30,7 @@ class Command(NamedTuple):
     unused: tuple[str, ...] = ()
 
 
+FORECAST = ("lead", "horizon", "lags")
 COMMANDS = {
     "demo": Command(
         "Screen simulated data, and compare with the known answer.", (), (RunSettings, ScreenSettings, DeviceSettings)
@@ -43,7 +44,7 @@ COMMANDS = {
         "Test new variables of the same rows against a saved screen.",
         ("checkpoint", "data"),
         (ReadingSettings, RunSettings, RetestSettings, SetSettings, DeviceSettings),
-        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "lead", "horizon", "lags"),
+        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "covariate_file", *FORECAST),
     ),
     "select": Command(
         "Choose a short linear model for a quantile of the target.",
@@ -58,7 +59,10 @@ COMMANDS = {
         unused=("condition_on", "absorb", "weights"),
     ),
 }
-FILES = {"checkpoint": "The model.ckpt of a run.", "data": "A table: CSV, Parquet, Excel, .npy, .h5ad and others."}
+FILES = {
+    "checkpoint": "The model.ckpt of a run.",
+    "data": "A table: CSV, Parquet, Excel, .npy, .h5ad, .bed, .pgen and others.",
+}
 HEADINGS = {
     ReadingSettings: "reading the data",
     RunSettings: "output",
@@ -69,7 +73,7 @@ HEADINGS = {
     SetSettings: "groups and pairs",
     DeviceSettings: "devices",
 }
-PATHS = (*FILES, "response", "groups", "projection", "unlabelled")
+PATHS = (*FILES, "response", "groups", "projection", "unlabelled", "annotations", "covariate_file")
 INCIDENTAL = ("block_size", *(field.name for kind in (RunSettings, DeviceSettings) for field in fields(kind)))
 """Options on which no result depends."""
 
@@ -170,6 +174,8 @@ def _parser(name: str, command: Command) -> ArgumentParser:
             if field.name not in command.unused:
                 flag = "--" + field.name.replace("_", "-")
                 group.add_argument(flag, default=field.default, help=field.metadata["help"], **_form(field.type))
+                if field.type == bool | str:
+                    group.add_argument(f"--no-{field.name}", dest=field.name, action="store_false", help=SUPPRESS)
     return parser
 
 
@@ -178,6 +184,8 @@ def _form(kind: Any) -> dict[str, Any]:
     parts = get_args(kind)
     if kind is bool:
         return {"action": ActionYesNo(no_prefix="no-")}
+    if kind == bool | str:
+        return {"type": kind, "nargs": "?", "const": True, "metavar": "MODULE:CLASS"}
     if get_origin(kind) is Literal and "off" in parts:  # YAML reads a bare off as false
         return {"type": lambda value: "off" if value is False else value, "metavar": "{" + ",".join(parts) + "}"}
     if kind == str | None:  # and a name such as 2020 as a number

@@ -1,6 +1,5 @@
 """The course of every command: read its files, claim a folder, call the API, and publish the results."""
 
-import os
 import sys
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
@@ -19,10 +18,11 @@ from nfs_lightning.data.groups import read_groups, split_pair
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError
+from nfs_lightning.reporting.spreadsheet import as_csv
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
-from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
-from nfs_lightning.settings.screen import ScreenSettings
+from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, SetSettings, started_processes
+from nfs_lightning.settings.screen import ScreenSettings, is_import_path
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
@@ -84,24 +84,26 @@ def run(request: Request) -> str:
         return predict(request)
     call = {"demo": demo, "screen": screen, "retest": retest, "select": select}[request.command](request)
     where = request.settings(DeviceSettings)
+    if any(is_import_path(request.values.get(part)) for part in ("trunk", "head")):
+        sys.path.append(str(Path.cwd()))  # as under python -m
     with ExitStack() as until_the_end:
         claim = cache(lambda: until_the_end.enter_context(claimed_folder(request, call.targets)))
         if where.devices == where.num_nodes == 1:
-            launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
-            require(launched == 1, f"torchrun started {launched} processes: give --devices and --num-nodes to match.")
+            launcher, started = started_processes()
+            is_one_job = launcher == "torchrun" and started > 1
+            require(not is_one_job, f"torchrun started {started} processes: give --devices and --num-nodes to match.")
             claim()  # a refusal need not wait for PyTorch
         from nfs_lightning.runtime.sharding import launch
 
         def job(team: "Team") -> str:
             try:
                 folder = team.by_leader(claim)
-                results = _results(call, folder, team)
+                results = _published(call, folder, team) if team.leads else _results(call, folder, team)
             except (InputError, OSError):
                 if team.leads:
                     raise
             if not team.leads:  # the leader has the same results, or the same error
                 return ""
-            _publish(call, results, folder)
             return _summary(call, results, folder)
 
         return launch(job, where)
@@ -113,11 +115,25 @@ def _sets(request: Request, names: pd.Index) -> dict[str, Any]:
     return {"groups": groups, "pairs": [split_pair(pair, names) for pair in sets.pairs]}
 
 
-def _results(call: Call, folder: RunFolder, team: "Team") -> list["Result"]:
+def _published(call: Call, folder: RunFolder, team: "Team") -> list["Result"]:
+    from nfs_lightning.cli.publishing import Publisher
+
+    rerun = folder.request
+    if call.simulated is not None:
+        rerun = Request("screen", {"data": str(folder.path / DEMO_FILE), "target": ("y",), **rerun.values})
+    publisher = Publisher(folder, rerun)
+    with publisher.publishing():
+        results = _results(call, folder, team, publisher)
+        if call.simulated is not None:
+            publisher.draft(DEMO_FILE, as_csv(call.simulated.reset_index()))
+    return results
+
+
+def _results(call: Call, folder: RunFolder, team: "Team", logger: Any = None) -> list["Result"]:
     """A result for each target. With --overwrite, a journal that is damaged or is another job's gives way."""
     from nfs_lightning.runtime.journal import ChangedJobError
 
-    options = folder.request.keywords(DeviceSettings) | {"progress": sys.stderr.isatty()}
+    options = folder.request.keywords(DeviceSettings) | {"progress": sys.stderr.isatty(), "logger": logger}
     if call.function == "screen":
         options["resume_dir"] = folder.journal
     work = partial(getattr(nfs, call.function), **call.arguments, **options)
@@ -130,44 +146,10 @@ def _results(call: Call, folder: RunFolder, team: "Team") -> list["Result"]:
         team.by_leader(folder.start_afresh)
         if team.leads:
             print("It is damaged, or its data or settings have changed, so it starts afresh.", file=sys.stderr)
+        if logger:
+            logger.start_afresh()
         found = work()
     return list(found.values()) if isinstance(found, dict) else [found]
-
-
-def _publish(call: Call, results: Sequence["Result"], folder: RunFolder) -> None:
-    """Write the run's files, and log it to Weights & Biases."""
-    from nfs_lightning.reporting.pages import report_page
-    from nfs_lightning.reporting.spreadsheet import as_csv
-    from nfs_lightning.reporting.tracking import log_result
-    from nfs_lightning.reporting.wandb_runs import wandb_run
-    from nfs_lightning.runtime.checkpoint import atomic_file
-
-    def draft(name: Path | str, content: bytes) -> None:
-        with atomic_file(folder.drafts / name) as file:
-            file.write(content)
-
-    request = rerun = folder.request
-    if call.simulated is not None:
-        draft(DEMO_FILE, as_csv(call.simulated.reset_index()))
-        rerun = Request("screen", {"data": str(folder.path / DEMO_FILE), "target": ("y",), **request.values})
-    draft("config.yaml", rerun.as_yaml().encode())
-    parts = [(result, result.images(), place) for result, place in zip(results, folder.places, strict=True)]
-    for result, images, place in parts:
-        for name, table in result.tables().items():
-            draft(place / f"{name}.csv", as_csv(table))
-        draft(place / "report.html", report_page(result, images, rerun.shareable()).encode())
-        result.save(folder.drafts / place / "model.ckpt")
-    folder.adopt_drafts()
-
-    output = request.settings(RunSettings)
-    for number, (result, images, place) in enumerate(parts if output.makes_wandb_runs else ()):
-        title, group = f"{request.command} {result.target}", getattr(result, "run_id", None)  # shared with retests
-        with wandb_run(output, folder.path / place, title, request.command, group, number) as logger:
-            logger.log_hyperparams(rerun.shareable())
-            log_result(logger, result, images)
-            if output.upload_checkpoint:
-                checkpoint = folder.path / place / "model.ckpt"
-                logger.experiment.log_artifact(checkpoint, name=f"model-{logger.version}", type="model")
 
 
 def _summary(call: Call, results: Sequence["Result"], folder: RunFolder) -> str:

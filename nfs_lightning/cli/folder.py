@@ -6,8 +6,8 @@ import shutil
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,12 +15,15 @@ from filelock import FileLock, Timeout
 from nfs_lightning.cli.arguments import Request
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.run import started_processes
 
 TABLES = ("results", "groups", "pairs", "coefficients", "path")
 OUTPUTS = (*(f"{name}.csv" for name in TABLES), "model.ckpt", "report.html", "config.yaml", "wandb")
 MANIFEST = ".nfs-files.json"
 """Lists what the run wrote. Nothing else in the folder is ever replaced or removed."""
 LOCK = ".nfs-lock"
+OWN_LOGS = Path("wandb", ".nfs-logs")
+"""Marks a folder of logs as a run's own while it is still being written, and so is in no manifest."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class RunFolder:
     request: Request
     places: list[Path]
     """Where each target's files go, relative to `path`."""
+    earlier_logs: dict[Path, list[Path]] = field(default_factory=dict)
+    """For each folder of logs that this job has written to, what it held before."""
 
     @property
     def journal(self) -> Path:
@@ -58,19 +63,30 @@ class RunFolder:
         )
         written = self._written()
         for output in (place / name for place in self.places for name in OUTPUTS):
-            is_free = output in written or not (self.path / output).exists()
+            is_marked = (self.path / output / OWN_LOGS.name).exists()
+            is_free = output in written or is_marked or not (self.path / output).exists()
             require(is_free, f"{self.path / output} is not from an earlier run. Move it, or choose another --out.")
+
+    def place_for_logs(self, number: int) -> Path:
+        """The folder in which that target's W&B run goes. It cannot be drafted, since W&B notes absolute paths."""
+        mark = self.path / self.places[number] / OWN_LOGS
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+        earlier = [*mark.parent.glob("*run-[0-9]*"), *mark.parent.glob("artifacts/staging/*")]
+        self.earlier_logs[mark.parent.relative_to(self.path)] = earlier
+        return mark.parent.parent
 
     def adopt_drafts(self) -> None:
         """Move the drafts in, and only then remove what is left of an earlier run. Each step can be repeated."""
         drafts = [path.relative_to(self.drafts) for path in self.drafts.rglob("*") if path.is_file()]
-        earlier, logs = self._written(), {place / "wandb" for place in self.places}
+        earlier, logs = self._written(), set(self.earlier_logs)
         self._mark.touch()
         self._record({*earlier, *drafts, *logs})
         for name in drafts:
             (self.path / name).parent.mkdir(exist_ok=True)
             (self.drafts / name).replace(self.path / name)
-        for stale in (self.path / name for name in earlier.difference(drafts)):
+        replaced = (self.path / name for name in earlier.difference(drafts, logs))
+        for stale in chain(replaced, *self.earlier_logs.values()):
             if stale.is_dir():
                 shutil.rmtree(stale)
             stale.unlink(missing_ok=True)
@@ -125,6 +141,13 @@ def _lock_one(request: Request, places: list[Path]) -> tuple[RunFolder, FileLock
     """The folder that was asked for, or else the first under runs/ that is new or has this job's unfinished work."""
     out, numbers = request.values["out"], count(2)
     path, is_fixed = Path(out or Path("runs", request.name)).expanduser(), out or request.values["overwrite"]
+    launcher, started = started_processes()
+    advice = "Wait for it, or choose another --out."
+    if started > request.values.get("devices", 1) * request.values.get("num_nodes", 1):
+        is_fixed, advice = (
+            True,
+            f"If the {started} processes of {launcher} are one job, give --devices and --num-nodes.",
+        )
     while True:
         folder = RunFolder(path, request, places)
         if is_fixed or not path.exists() or (folder.journal.exists() and not folder.holds_another_run):
@@ -134,7 +157,7 @@ def _lock_one(request: Request, places: list[Path]) -> tuple[RunFolder, FileLock
                 lock.acquire()
                 return folder, lock
             except Timeout:
-                require(not is_fixed, f"Another run is using {path}. Wait for it, or choose another --out.")
+                require(not is_fixed, f"Another run is using {path}. {advice}")
         path = Path("runs", f"{request.name}-{next(numbers)}")
 
 

@@ -1,7 +1,7 @@
 """Many p-values at once: adjusting them, and combining them into one."""
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 SMALLEST_P = 1e-300
 
@@ -39,3 +39,8 @@ def harmonic_combination(p_values: np.ndarray) -> float:
         return float(tested[0]) if len(tested) else np.nan
     centre = np.log(len(tested) * np.pi / 2) + 1 - np.euler_gamma
     return float(stats.landau.sf(np.mean(1 / tested), centre, np.pi / 2).clip(min=SMALLEST_P))
+
+
+def inflation(p_values: np.ndarray) -> float:
+    """The χ² of the p-values' lower quartile, over what chance gives. NaN if there are none."""
+    return float(special.chdtri(1, np.quantile(p_values, 0.25)) / special.chdtri(1, 0.25)) if len(p_values) else np.nan

@@ -16,10 +16,8 @@ TABLE_ROWS = 2000
 
 
 def log_result(logger: Logger, result: Result, images: Mapping[str, bytes] | None = None, prefix: str = "") -> None:
-    """Log the settings, curves and diagnostics; to W&B, the tables and plots too. `images` saves drawing them again."""
+    """Log the settings and diagnostics; to W&B, the tables and plots too. `images` saves drawing them again."""
     logger.log_hyperparams({**asdict(result.settings), f"{prefix}target": str(result.target)})
-    for step, losses in result.losses.groupby("step"):
-        logger.log_metrics(dict(zip(prefix + losses["curve"], losses["loss"], strict=True)), int(step))
     logger.log_metrics({f"{prefix}diagnostics/{name}": value for name, value in result.diagnostics.items()}, 0)
     if isinstance(logger, WandbLogger):
         from PIL import Image

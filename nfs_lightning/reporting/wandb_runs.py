@@ -1,6 +1,7 @@
 """Opening a Weights & Biases run that stays in its folder and tells nothing about the machine."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -37,13 +38,12 @@ def wandb_run(
         variables["WANDB_RUN_ID"] = f"{os.environ['WANDB_RUN_ID']}-{number}"
     if "WANDB_SWEEP_PARAM_PATH" in os.environ:
         variables["WANDB_SWEEP_PARAM_PATH"] = str(Path(os.environ["WANDB_SWEEP_PARAM_PATH"]).absolute())
-    mode = ("online" if settings.wandb == "online" else "offline") if settings.makes_wandb_runs else "disabled"
+    mode = settings.wandb
     with _environment(variables | {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": mode}):
         import wandb
 
         try:
             wandb.setup(wandb.Settings(**DISCREET))
-            (root / "wandb").mkdir(exist_ok=True)
             with chdir(root / "wandb"):  # init would add any config-defaults.yaml in the working folder to the run
                 run = wandb.init(
                     name=name,
@@ -53,6 +53,8 @@ def wandb_run(
                     group=group,
                     job_type=job_type,
                 )
+            if mode == "online":
+                print(f"Weights & Biases: {run.url}", file=sys.stderr)
             exit_code = 1
             try:  # `with run` would print the traceback of any error
                 run.define_metric("*", step_metric="trainer/global_step")
@@ -60,12 +62,15 @@ def wandb_run(
                 exit_code = 0
             finally:
                 run.finish(exit_code)
-            if mode == "online":
-                print(f"Weights & Biases: {run.url}")
-        except (wandb.Error, OSError) as error:
-            raise OSError(f"The results are in {place}, but Weights & Biases failed: {error}") from error
         finally:
             wandb.teardown()
+
+
+def wandb_errors() -> tuple[type[Exception], ...]:
+    """The ways in which a run can fail."""
+    import wandb
+
+    return wandb.Error, OSError
 
 
 @contextmanager

@@ -18,8 +18,8 @@ Output = TypeVar("Output")
 
 CELLS_PER_CORE = 120_000
 """Rows × variables in a block, for each CPU core: enough to hide the cost of each call, and no more."""
-BYTES_PER_CELL = 2048
-"""An upper bound on the working memory for one row of one variable."""
+PASS_BYTES = 64
+"""The working memory for one row of one variable, in a pass that only standardises it and takes sums."""
 
 
 class Share:
@@ -31,6 +31,10 @@ class Share:
     def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
         """Do `job` on this process's share of `items`."""
         return map(job, items)
+
+    def split(self, positions: np.ndarray, size: int) -> list[np.ndarray]:
+        """Blocks of up to `size`, on which all the processes agree, though each knows only its own memory."""
+        return split(positions, size)
 
     def total(self, tensor: Tensor) -> Tensor:
         """The sum of every process's `tensor`."""
@@ -70,10 +74,12 @@ def read_block(columns: Columns, positions: np.ndarray, device: torch.device) ->
     return standardise(torch.tensor(columns.read(positions), device=device).T.contiguous())
 
 
-def block_size(n_rows: int, device: torch.device) -> int:
+def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES) -> int:
     """How many variables to hold at once: a few for each core of a CPU, and half the free memory's worth on a GPU."""
     if device.type == "cuda":
-        return int(np.clip(torch.cuda.mem_get_info(device)[0] // (2 * BYTES_PER_CELL * n_rows), 1, 32768))
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
+        return int(np.clip(free // (2 * cell_bytes * n_rows), 1, 32768))
     return int(np.clip(CELLS_PER_CORE * min(torch.get_num_threads(), 8) // n_rows, 4, 4096))
 
 

@@ -10,7 +10,7 @@ import torch
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
-from nfs_lightning.runtime.blocks import block_size, split
+from nfs_lightning.runtime.blocks import block_size
 from nfs_lightning.runtime.checkpoint import VERSION, Schema, State, load_checkpoint, plain, save_checkpoint
 from nfs_lightning.runtime.sharding import Team
 
@@ -68,6 +68,6 @@ def _checksums(columns: Columns, team: Team) -> np.ndarray:
         return positions, np.einsum("i,ij->j", multipliers, bits ^ (bits >> 31))
 
     sums = np.zeros(d, np.int64)
-    for positions, values in team.work(checksum, split(np.arange(d), 8 * block_size(n, torch.device("cpu")))):
+    for positions, values in team.work(checksum, team.split(np.arange(d), 8 * block_size(n, torch.device("cpu")))):
         sums[positions] = values.view(np.int64)
     return team.total(torch.from_numpy(sums).to(team.device)).cpu().numpy()

@@ -2,19 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, distributed
 
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import Item, Output, Share
+from nfs_lightning.runtime.launchers import cluster_environment
 from nfs_lightning.runtime.quiet_trainer import quiet_lightning
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.run import DeviceSettings
+from nfs_lightning.settings.run import DeviceSettings, started_processes
 
 Value = TypeVar("Value")
+LONGEST_WAIT = timedelta(days=20)
+"""For the leader to finish a step alone. A process that dies is noticed at once, since its connections close."""
 
 
 class Team(Share):
@@ -32,10 +38,15 @@ class Team(Share):
 
 
 class FabricTeam(Team):
-    """A team that Lightning launched. Bad input or a failed write in one process is raised in all, so none waits."""
+    """A team that Lightning launched. Bad input or a failed write in one process is raised in all, so none waits.
 
-    def __init__(self, fabric: Fabric) -> None:
-        super().__init__(fabric.device)
+    They exchange only a few sums and their results, so they talk between CPUs, whichever devices they compute on.
+    """
+
+    def __init__(self, fabric: Fabric, device: torch.device) -> None:
+        if device.type == "cuda":  # a task that is given its own GPU sees no other
+            torch.cuda.set_device(device := torch.device("cuda", fabric.local_rank % torch.cuda.device_count()))
+        super().__init__(device)
         self.rank, self.size, self.leads = fabric.global_rank, fabric.world_size, fabric.is_global_zero
         self.parent = os.getppid()
 
@@ -51,9 +62,12 @@ class FabricTeam(Team):
         for first in self.gather(errors):
             raise first
 
+    def split(self, positions: np.ndarray, size: int) -> list[np.ndarray]:
+        return super().split(positions, min(self.gather([size])))
+
     def total(self, tensor: Tensor) -> Tensor:
-        distributed.all_reduce(tensor)
-        return tensor
+        distributed.all_reduce(total := tensor.cpu())
+        return total.to(tensor.device)
 
     def by_leader(self, job: Callable[[], Value]) -> Value:
         values: list[Any] = list(self.work(lambda _: job(), [None])) or [None]
@@ -81,13 +95,17 @@ def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
     device = lone_device(settings)
     if settings.devices == settings.num_nodes == 1:
         return job(Team(device))
-    available = torch.cuda.device_count() if device.type == "cuda" else settings.devices
-    require(settings.devices <= available, f"devices={settings.devices}, but this machine has {available} GPUs.")
-    threads = torch.get_num_threads()
+    environment, threads = cluster_environment(settings), torch.get_num_threads()
+    started = started_processes()[1]
+    if device.type == "cuda" and (available := torch.cuda.device_count()) < settings.devices:
+        has_its_own = available == 1 and started > 1
+        require(has_its_own, f"devices={settings.devices}, but this machine has {available} GPUs.")
     with quiet_lightning():
-        fabric = Fabric(accelerator=device.type, devices=settings.devices, num_nodes=settings.num_nodes)
+        strategy = DDPStrategy(cluster_environment=environment, timeout=LONGEST_WAIT)
+        devices, nodes = (started, 1) if started > 1 else (settings.devices, settings.num_nodes)
+        fabric = Fabric(accelerator="cpu", strategy=strategy, devices=devices, num_nodes=nodes)
         try:
-            return fabric.launch(lambda fabric: job(FabricTeam(fabric)))
+            return fabric.launch(lambda fabric: job(FabricTeam(fabric, device)))
         except (KeyboardInterrupt, SystemExit):
             _dismiss(fabric)
             raise

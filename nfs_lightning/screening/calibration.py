@@ -1,6 +1,5 @@
-"""What is learnt once from a sample of variables: the averaged sandwich, the bandwidth, and the paper's null pools."""
+"""The paper's statistics, and the null pools that turn them into p-values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
@@ -11,84 +10,89 @@ from torch import Tensor
 
 from nfs_lightning.inference.multiplicity import SMALLEST_P
 from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.runtime.shared_work import Measures, SharedWork
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import curves
+from nfs_lightning.screening.ensembles import Network, layout_of
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
 from nfs_lightning.screening.heads import HEADS, Fit, Head
+from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
-from nfs_lightning.screening.omnibus import components, omnibus
-from nfs_lightning.screening.score_test import whiten
-from nfs_lightning.screening.tester import Function, ScreeningTester, Statistics
+from nfs_lightning.screening.omnibus import omnibus
+from nfs_lightning.screening.paper_test import Function, PaperTest, Statistics
+from nfs_lightning.screening.sampling import sampled_features, topped_up
 from nfs_lightning.screening.variables import Variables
 from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
 
-MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_CELLS = 512, 32, 2**18
 TAIL_SHARE, LEAST_TAIL_DRAWS = 0.02, 80
 TUNING_VARIABLES, TUNING_FOLDS = 8, 5
 
 
-def sample_size(n: int) -> int:
-    """A power of two. An averaged sandwich is as precise as the cells behind it, so more rows need fewer variables."""
-    return int(np.clip(2 ** int(np.log2(SAMPLED_CELLS / n)), FEWEST_SAMPLED, MOST_SAMPLED))
-
-
 @dataclass(frozen=True)
 class Calibration:
-    """Turns the paper's three statistics into p-values, for variables that have a derivative."""
+    """Fits the heads, and gives the paper's three statistics and their p-values, for variables with a derivative."""
 
     settings: ScreenSettings
     bandwidth: float
     pools: dict[str, Tensor] = field(default_factory=dict)
     """Each statistic's sorted null values. Without them, the paper's normal limit is used."""
+    layout: str = ""
+    """Of the user's own head, if the pools are for one."""
+    learners: Learners = field(default_factory=Learners)
 
     @classmethod
-    def fit(cls, conditioning: Conditioning, sample: Tensor, settings: ScreenSettings) -> Self:
-        """From a `sample` (·, n) of columns, with NaN in gaps."""
+    def tuned(cls, conditioning: Conditioning, sample: Tensor, settings: ScreenSettings, head: Network | None) -> Self:
+        """With no pools yet. `sample` (·, n) holds columns, with NaN in gaps."""
         bandwidth = _tuned_bandwidth(conditioning, sample) if settings.bandwidth == "cv" else settings.bandwidth
-        calibration = cls(settings, bandwidth)
+        return cls(settings, bandwidth, layout=layout_of(head) if head else "")
+
+    def with_pools(self, conditioning: Conditioning, sample: Tensor, work: SharedWork) -> Self:
+        """Each of the sampled variables is tested against several null responses."""
+        settings, units = self.settings, conditioning.design.units
         if settings.calibration == "asymptotic":
-            return calibration
+            return self
         variables = Variables(standardise(sample), conditioning.projector)
-        sample = _topped_up(sample[variables.has_derivative & (variables.status_codes == 0)], conditioning)
-        draws = settings.null_draws
-        draws = calibration.head.null_draws(sample.shape[1]) if draws == "auto" else draws
-        nulls, units = [], conditioning.design.units
-        for places, features in _blocks(sample, conditioning, calibration.block_size(conditioning)):
-            score = calibration.score(features)
+        sample = topped_up(sample[variables.has_derivative & (variables.status_codes == 0)], conditioning)
+        draws = self.head.null_draws(sample.shape[1]) if settings.null_draws == "auto" else settings.null_draws
+
+        def nulls(places: np.ndarray) -> Measures:
+            numbers = torch.as_tensor(places, device=sample.device)
+            features = Features(standardise(sample[numbers]), conditioning)
+            score, found = self.score(features), []
             for start in range(0, draws, len(sample)):
-                response = conditioning.noise.null_responses(features.response, units, start + places, settings.seed)
-                nulls.append(calibration.statistics(features, *score, response))
-        pools = (torch.cat(values).double().cpu() for values in zip(*nulls, strict=True))
-        pools = (values[values.isfinite()].sort().values for values in pools)
-        return replace(calibration, pools=dict(zip(Statistics._fields, pools, strict=True)))
+                response = conditioning.noise.null_responses(features.response, units, start + numbers, settings.seed)
+                found.append(self.statistics(features, *score, response))
+            return {name: torch.stack(each, 1).cpu() for name, *each in zip(Statistics._fields, *found, strict=True)}
+
+        size, on_cores = self.block_size(conditioning), not self.head.is_trained
+        return replace(self, pools=pools_of(work.over("draws", len(sample), size, nulls, on_cores)))
 
     @property
     def head(self) -> type[Head]:
         return HEADS[self.settings.head]
 
     def block_size(self, conditioning: Conditioning) -> int:
-        size, fitted = self.settings.block_size, conditioning.fitted
-        return self.head.block_size(len(fitted), fitted.device) if size == "auto" else size
+        size = self.settings.block_size
+        return self.head.block_size(conditioning, self.settings) if size == "auto" else size
 
     @cached_property
     def nets(self) -> tuple[RegressionNet, ScoreNet]:
         """The networks, which fit new heads for each block."""
         settings = {declared.name: getattr(self.settings, declared.name) for declared in fields(NetworkSettings)}
-        settings["bandwidth"] = self.bandwidth
+        settings |= {"bandwidth": self.bandwidth, "head": self.learners.head or self.settings.head}
         return RegressionNet(**settings), ScoreNet(**settings)
 
     def score(self, features: Features) -> tuple[Fit, Tensor]:
         """The score function, and a scale for each variable's t. Noise in ĝ′² shifts the statistics in proportion to
         t, and that scale evens the shift out, so that one pool fits all."""
-        head = self.nets[1].fitted(features, features.response)
+        head = self.nets[1].fitted(features, features.response, self.learners.trainer)
         return head(features), (1 / head.slope_noise(features)).clamp(1e-2, 5)
 
     def statistics(self, features: Features, score: Fit, tilt_scale: Tensor, response: Tensor) -> Statistics:
-        regression, inside = self.nets[0].fitted(features, response)(features), features.interior(self.bandwidth)
-        return ScreeningTester(self.bandwidth).statistics(
-            regression, score, response, inside, features.noise.rows, tilt_scale
-        )
+        regression = self.nets[0].fitted(features, response, self.learners.trainer)(features)
+        inside, rows = features.interior(self.bandwidth), features.noise.rows
+        return PaperTest(self.bandwidth).statistics(regression, score, response, inside, rows, tilt_scale)
 
     def p_values(self, name: str, statistics: Tensor) -> Tensor:
         """For the statistic of that name. The square statistic is compared by its root, which has the others' tail."""
@@ -97,6 +101,10 @@ class Calibration:
         if not self.pools:
             return (2 * torch.special.ndtr(-deviates)).clamp(min=SMALLEST_P)
         return deviates.new_tensor(pooled_p_values(deviates.cpu().numpy(), self.pools[name].numpy() ** power))
+
+
+def pools_of(nulls: Measures) -> dict[str, Tensor]:
+    return {name: values[values.isfinite()].double().sort().values for name, values in nulls.items()}
 
 
 def pooled_p_values(statistics: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -115,53 +123,10 @@ def pooled_p_values(statistics: np.ndarray, pool: np.ndarray) -> np.ndarray:
     return np.maximum(np.where(statistics > edge, tail, body), SMALLEST_P)
 
 
-def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: int) -> Conditioning:
-    """Mend what the model of the variance misses, by each feature's sandwich averaged over a `sample` (·, n).
-
-    Features are taken as the omnibus tests them, each given those before it, and count by the rows that they rest on.
-    One that hardly any variable has borrows the trend's excess. Each variable's own trend is fitted first, so no one
-    effect moves it.
-    """
-    testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
-    totals = []
-    for _, features in _blocks(_topped_up(sample[testable], conditioning), conditioning, size):
-        line = features.values[:, 0]
-        errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
-        whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
-        whitened = whitening @ features.values
-        weights = kept / whitened.square().square().sum(2).clamp(min=1e-12)
-        totals.append(torch.stack([features.noise.rows.variances(whitened, errors) * weights, weights]).sum(1))
-    (ratios, weights), n = torch.stack(totals).sum(0), sample.shape[1]
-    excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
-    least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
-    return replace(conditioning, excess=excess.clamp(min=min(least, 1)))
-
-
-def _topped_up(sample: Tensor, conditioning: Conditioning) -> Tensor:
-    """The sample, with normal stand-ins for any columns that it lacks. Their common parts are of every size, and their
-    own parts share the rows' volatility and half of the noise's dependence."""
-    design, n = conditioning.design, sample.shape[1]
-    count = max(sample_size(n) // 2 - len(sample), 0)
-    draws = torch.randn(count, 2 * n + len(design.leading), generator=torch.Generator().manual_seed(0)).to(
-        sample.device
-    )
-    if not count:
-        return sample
-    dependent = standardise(conditioning.noise.rows.colour(draws[:, design.units]).double()).values
-    own = standardise((dependent + draws[:, n + design.ranks]) * (design.volatility.sum(0) / 2).exp()).values
-    common = standardise(draws[:, 2 * n :].double() @ design.inputs[design.leading]).values
-    return torch.cat([sample, own + torch.linspace(0, 2, count).to(own)[:, None] * common])
-
-
-def _blocks(sample: Tensor, conditioning: Conditioning, size: int) -> Iterator[tuple[Tensor, Features]]:
-    for places in torch.arange(len(sample), device=sample.device).split(size):
-        yield places, Features(standardise(sample[places]), conditioning)
-
-
 def _tuned_bandwidth(conditioning: Conditioning, sample: Tensor) -> float:
     """The bandwidth at which the smoothed curves of the strongest sampled variables best predict held-out rows."""
-    sample = _topped_up(sample, conditioning)
-    p_values = torch.cat([omnibus(part).p_values for _, part in _blocks(sample, conditioning, FEWEST_SAMPLED)])
+    sample = topped_up(sample, conditioning)
+    p_values = torch.cat([omnibus(part).p_values for part in sampled_features(sample, conditioning)])
     features = Features(standardise(sample[p_values.argsort()[:TUNING_VARIABLES]]), conditioning)
     residual, projector = conditioning.noise.residual, features.projector
 
@@ -171,4 +136,4 @@ def _tuned_bandwidth(conditioning: Conditioning, sample: Tensor) -> float:
         return lambda factors, x: projector.masked(projector.scaled(combine(curves(x), weights)))
 
     folds = torch.argsort(conditioning.order) % TUNING_FOLDS
-    return ScreeningTester().cross_validated(fit, conditioning.inputs, features.scores, residual, folds).bandwidth
+    return PaperTest().cross_validated(fit, conditioning.inputs, features.scores, residual, folds).bandwidth

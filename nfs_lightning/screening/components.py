@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.fixed_effects import FixedEffects
-from nfs_lightning.runtime.blocks import Block, Share, block_size, read_block, split
+from nfs_lightning.runtime.blocks import Block, Share, block_size, read_block
 
 GRAM_LIMIT = 2048
 """The largest side of a Gram matrix that is decomposed exactly."""
@@ -34,7 +34,7 @@ class Panel:
         """This process's blocks, each with its places among the columns."""
         n, d = self.columns.shape
         size = max(32, block_size(n, self.share.device))
-        return self.share.work(lambda positions: (positions, self.read(positions)), split(np.arange(d), size))
+        return self.share.work(lambda part: (part, self.read(part)), self.share.split(np.arange(d), size))
 
     def read(self, positions: np.ndarray) -> Block:
         """A block in which the columns that say nothing about the factors are zero."""

@@ -73,6 +73,11 @@ class Conditioning:
         """The rows in a random order that does not depend on their order in the data."""
         return self.design.shuffled_units(self.seed).argsort(stable=True)
 
+    def last_rows(self, share: float) -> int:
+        """How many rows at the end of that order make up this `share` of the independent units."""
+        units = self.design.shuffled_units(self.seed)
+        return int((units >= (1 - share) * (int(units.max()) + 1)).sum())
+
     @property
     def trend_excess(self) -> float:
         return 1.0 if self.excess is None else float(self.excess[0])
@@ -82,17 +87,17 @@ class Conditioning:
         """The share of the misfit's variance that the conditioning set explains, were each row left out of its fit."""
         constant = Projector.off(self.design.inputs[:0])
         total = self.family.misfit(self.family.fit(constant)).var()
-        return max(
-            0.0,
-            1
-            - float(
-                (self.family.misfit(self.fitted) / self.noise.projector.kept.clamp(min=0.5)).square().mean() / total
-            ),
-        )
+        left_out = self.family.misfit(self.fitted) / self.noise.projector.kept.clamp(min=0.5)
+        return max(0.0, 1 - float(left_out.square().mean() / total))
+
+    def covariance(self, features: Tensor, response: Tensor, products: Tensor | None = None) -> Tensor:
+        """Under the null, of the scores of `features` (B, k, n), whose Gram matrices are `products` (B, k, k)."""
+        products = features @ features.mT if products is None else products
+        return self.noise.covariance(features, products * self.trend_excess, response)
 
     def on(self, design: Design, trunk: Trunk | None = None) -> Self:
         """The conditioning on another design, with the same kind of noise. Without a `trunk`, the old one serves."""
-        prediction = self.prediction if trunk is None else _predict(design, self.family, trunk)
+        prediction = self.prediction if trunk is None else trunk(design, self.family)
         fitted = _fit(design, self.family, prediction)
         noise = self.noise.refitted(*_residual(design, self.family, fitted, self.noise.models_variance))
         return replace(self, design=design, prediction=prediction, fitted=fitted, noise=noise)
@@ -102,7 +107,9 @@ def condition(
     design: Design, family: Family, trunk: Trunk, serial: str = "auto", background: Kin | None = None, seed: int = 0
 ) -> Conditioning:
     """Fit the trunk and the basis, and then whichever model of the noise best explains what they leave."""
-    prediction = _predict(design, family, trunk)
+    is_noisy = family.misfit(family.fit(design.linear_projector)).std() > 1e-7
+    require(is_noisy, "The response is an exact linear function of what is held fixed: no noise is left.")
+    prediction = trunk(design, family)
     fitted = _fit(design, family, prediction)
     noise = _noise(design, family, fitted, serial == "always", background)
     return Conditioning(design, family, prediction, fitted, noise, seed=seed)
@@ -145,14 +152,6 @@ def unconditioned(design: Design, family: Family, seed: int) -> Conditioning:
     is_clustered = design.clusters is not None
     noise = _clustered(design, projector, residual) if is_clustered else Noise.independent(projector, residual)
     return Conditioning(design, family, Prediction(torch.zeros_like(fitted)), fitted, noise, raw=True, seed=seed)
-
-
-def _predict(design: Design, family: Family, trunk: Trunk) -> Prediction:
-    """Train on what the linear fit leaves. What the products leave is too faint to learn the rest from."""
-    fitted = family.fit(design.linear_projector)
-    is_noisy = family.misfit(fitted).std() > 1e-7
-    require(is_noisy, "The response is an exact linear function of what is held fixed: no noise is left.")
-    return trunk(design, family.loss(fitted))
 
 
 def _fit(design: Design, family: Family, prediction: Prediction) -> Tensor:

@@ -17,6 +17,7 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.data.repeats import FEWEST_CLUSTERS
+from nfs_lightning.inference.autoregression import are_random_walks, are_serial
 from nfs_lightning.inference.dependence import cluster_codes
 from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime import blocks
@@ -25,12 +26,19 @@ from nfs_lightning.screening.components import Panel
 from nfs_lightning.screening.design import SPARE_ROWS, Design
 from nfs_lightning.screening.factor_count import can_carry_background
 from nfs_lightning.screening.factors import Factors, estimate_factors, skewed_right
-from nfs_lightning.screening.projector import Projector, orthonormal_basis
+from nfs_lightning.screening.projector import orthonormal_basis
+from nfs_lightning.screening.volatility import VOLATILITY_COLUMNS, shared_volatility
 from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.read import ReadingSettings
 
-VOLATILITY_COLUMNS = 2048
+MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_CELLS = 512, 32, 2**18
 Batch = tuple[np.ndarray, Block]
 """Some variables' places among the candidates, and their values on all rows."""
+
+
+def sample_size(n: int) -> int:
+    """A power of two. An average over variables is as precise as the cells behind it, so more rows need fewer."""
+    return int(np.clip(2 ** int(np.log2(SAMPLED_CELLS / n)), FEWEST_SAMPLED, MOST_SAMPLED))
 
 
 class DiversifiedFactorDataModule(pl.LightningDataModule):
@@ -40,6 +48,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     `unlabelled` (other rows of the same columns) or `projection` (the user's own d × r matrix) is given.
     `X` may also be a ready Dataset, which holds its own responses, covariates and clusters. Without a
     `background` to take what a few factors leave, a scree with no end gets as many factors as the data allow.
+    Networks under a user's Trainer never see the `held_out` share of the rows, on which they can then be tested.
     """
 
     def __init__(
@@ -51,22 +60,27 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         cluster: Any = None,
         absorb: Any = None,
         weights: Any = None,
+        lead: int = ReadingSettings.lead,
+        horizon: int = ReadingSettings.horizon,
+        lags: int = ReadingSettings.lags,
         n_factors: int | Literal["auto"] = "auto",
         reserved_rows: int = 0,
         unlabelled: Any = None,
         projection: Any = None,
         block_size: int | Literal["auto"] = "auto",
+        held_out: float = 0.25,
         seed: int = 0,
+        serial: Literal["auto", "always", "never"] = "auto",
         background: bool = True,
         share: Share | None = None,
     ) -> None:
         super().__init__()
-        self.dataset = (
-            X
-            if isinstance(X, Dataset)
-            else as_dataset(X, y, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
-        )
+        held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
+        timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
+        self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, reading=timing, **held)
+        require(0 <= held_out < 1, f"held_out must be a share of the rows, below 1, not {held_out}.")
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
+        self.held_out, self.serial = held_out, serial
         n, d = self.dataset.candidates.shape
         self.has_plain_rows = self.dataset.clusters is self.dataset.absorbed is self.dataset.weights is None
         self.allows_background = background and self.has_plain_rows and can_carry_background(n, d)
@@ -91,7 +105,8 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         rows, self.notes = self.dataset.usable_rows(target)
         self.target, self.rows = target, np.setdiff1d(rows, self.reserved)
         self.candidates = self.dataset.candidates.take_rows(self.rows)
-        self.__dict__.pop("design", None)
+        for cached in "design", "sample":
+            self.__dict__.pop(cached, None)
 
     @cached_property
     def factors(self) -> Factors:
@@ -104,6 +119,20 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         return estimate_factors(
             panel, self.n_factors, source, self.projection, self.allows_background, self.dataset.clusters
         )
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """The factors and covariates of all rows: what a trunk of your own should predict the response from."""
+        factors = pd.DataFrame(self.factors.values.cpu().numpy()).rename(columns=lambda k: f"factor_{k + 1}")
+        inputs, ids = factors.join(self.dataset.covariates.reset_index(drop=True)), self.dataset.candidates.ids
+        inputs = inputs if ids is None else inputs.set_axis(ids)
+        return inputs.iloc[self.dataset.candidates.stored_rows.argsort()]
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """Some columns (·, n) that stand for them all, with NaN in gaps."""
+        places = self.factors.representative(sample_size(len(self.rows)))
+        return torch.tensor(self.candidates.read(places).T, device=self.share.device)
 
     @cached_property
     def design(self) -> Design:
@@ -135,7 +164,9 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         require(
             spare >= SPARE_ROWS, f"The fixed effects leave {max(spare, 0)} degrees of freedom: absorb fewer levels."
         )
-        return replace(design, volatility=self._volatility(design.linear_projector))
+        sample = self.candidates.take_columns(self.factors.representative(VOLATILITY_COLUMNS))
+        volatility = shared_volatility(sample, design.linear_projector)
+        return replace(design, volatility=volatility, serial=self._is_time_series(design))
 
     def sharpened_factors(self) -> Tensor:
         """The evident factors (r, n) again, with each column weighed by the precision of its own part.
@@ -153,30 +184,17 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
             total += weights[part].T @ self._read(part)[1].values
         return standardise(total).values
 
-    def _volatility(self, projector: Projector) -> Tensor:
-        """The log of each row's mean square own part (1, n), if two halves of the columns agree on it; else (0, n).
-
-        Columns count by how far they follow the other half's, so that the rest do not blur a sector's volatility.
-        """
-        sample = self.factors.representative(VOLATILITY_COLUMNS)
-        halves = np.sort(sample[::2]), np.sort(sample[1::2])
-        plain = standardise(torch.stack([self._mean_squares(half, projector) for half in halves]).log()).values
-        if plain.prod(0).mean() <= max(1 / 3, 4 / len(self.rows) ** 0.5):  # half of the whole is then signal
-            return plain[:0]
-        weighted = [self._mean_squares(half, projector, plain[1 - place]) for place, half in enumerate(halves)]
-        return torch.stack(weighted).mean(0, keepdim=True).log()
-
-    def _mean_squares(self, places: np.ndarray, projector: Projector, guide: Tensor | None = None) -> Tensor:
-        """Of each row's own parts (n,), with each column weighted by its squares' correlation with any `guide` (n,)."""
-        squares, counts = projector.basis.new_zeros(2, len(self.rows))
-        for positions in split(places, blocks.block_size(len(self.rows), self.share.device)):
-            block = read_block(self.candidates, positions, self.share.device)
-            own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
-            own.square_().clamp_(max=16)  # one wild cell is not the row's volatility
-            weights = own.new_ones(len(own)) if guide is None else (standardise(own).values * guide).mean(1).relu()
-            squares += weights @ own
-            counts += weights.sum() if block.observed is None else weights @ block.observed.double()
-        return (squares / projector.kept + 1) / (counts + 1)
+    def _is_time_series(self, design: Design) -> bool:
+        if design.clusters is not None or self.serial != "auto":
+            return design.clusters is None and self.serial == "always"
+        values, response = standardise(self.sample).values, standardise(design.response[None]).values[0]
+        own_parts = design.linear_projector.residuals(values)
+        require(
+            not are_random_walks(values, own_parts, response),
+            "The response and most variables wander like random walks, which gives spurious findings: screen their "
+            "differences or growth rates, or set serial to always to go on regardless.",
+        )
+        return are_serial(own_parts, response, design.linear_projector.own_autocorrelation())
 
     def train_dataloader(self) -> DataLoader[Batch]:
         n, d = self.candidates.shape
@@ -184,8 +202,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         spans: Any = [range(positions[0], positions[-1] + 1) for positions in split(np.arange(d), size)]
         return DataLoader(spans, batch_size=None, collate_fn=self._read, generator=torch.Generator())
 
-    def predict_dataloader(self) -> DataLoader[Batch]:
-        return self.train_dataloader()
+    val_dataloader = predict_dataloader = train_dataloader
 
     def _read(self, span: Any) -> Batch:
         return np.array(span), read_block(self.candidates, np.array(span), self.share.device)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -44,10 +44,16 @@ class Mean:
     """In the user's units, float64 (n,)."""
     clip: bool = False
 
+    kind = "mean"
     label = ""
     """Tells apart the families of one screen."""
     has_free_variance = True
     """Whether the noise's variance needs a model of its own."""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Its further fields, as a checkpoint holds them."""
+        return {"clip": self.clip}
 
     @cached_property
     def fence(self) -> float:
@@ -85,6 +91,10 @@ class Mean:
         """Values in units of `y` whose mean moves one for one with what is tested."""
         return self.y - fitted
 
+    def expected(self, fitted: Tensor) -> Tensor:
+        """The `fitted` values in the user's units."""
+        return self.clipped.median() + self.unit * fitted
+
     def information(self, fitted: Tensor) -> Tensor:
         """Each row's weight. The misfit over it is the working residual."""
         return torch.ones_like(fitted)
@@ -102,7 +112,7 @@ class Mean:
 class Binary(Mean):
     """The chance of one of two values, fitted as log odds."""
 
-    has_free_variance = False
+    kind, has_free_variance = "binary", False
 
     @cached_property
     def unit(self) -> float:
@@ -118,9 +128,8 @@ class Binary(Mean):
         point, prior = design.new_zeros(design.shape[1]), LOG_ODDS_PRIOR**-2
         for _ in range(50):
             fitted = start + design @ point
-            hessian = (design.T * (weights * self.information(fitted))) @ design + prior * torch.eye(len(point)).to(
-                point
-            )
+            hessian = (design.T * (weights * self.information(fitted))) @ design
+            hessian.diagonal().add_(prior)
             step = torch.linalg.solve(hessian, weights * self.misfit(fitted) @ design - prior * point)
             point += step / max(1.0, float(step.norm()))  # Newton's method overshoots from afar
             if step.norm() < 1e-9:
@@ -133,6 +142,9 @@ class Binary(Mean):
 
     def misfit(self, fitted: Tensor) -> Tensor:
         return self.y - fitted.sigmoid()
+
+    def expected(self, fitted: Tensor) -> Tensor:
+        return self.response - self.unit * self.misfit(fitted)
 
     def information(self, fitted: Tensor) -> Tensor:
         chance = self._believed(fitted).sigmoid()
@@ -156,10 +168,14 @@ class Quantile(Mean):
 
     level: float = 0.5
 
-    has_free_variance = False
+    kind, has_free_variance = "quantile", False
 
     def __post_init__(self) -> None:
         check_loss.require_rows_beyond(self.level, LEAST_ROWS_BEYOND, len(self.response))
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"level": self.level}
 
     @property
     def label(self) -> str:  # type: ignore[override]
@@ -210,6 +226,7 @@ class Quantile(Mean):
 
 
 Family = Mean
+FAMILIES = {family.kind: family for family in (Mean, Binary, Quantile)}
 
 
 def families_of(design: Design, settings: ScreenSettings) -> list[Family]:

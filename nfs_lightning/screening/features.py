@@ -5,13 +5,16 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from nfs_lightning.runtime.blocks import Block
+from nfs_lightning.runtime.blocks import Block, block_size
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import CURVES, curve_derivatives, curves
 from nfs_lightning.screening.design import Modifiers
 from nfs_lightning.screening.gram import moments
 from nfs_lightning.screening.smoothing import BOUND, interior
 from nfs_lightning.screening.variables import Variables
+
+BYTES_PER_FEATURE = 64
+"""The working memory for one row of one feature, in the tests that need the most."""
 
 
 class Layout(NamedTuple):
@@ -43,6 +46,13 @@ class Layout(NamedTuple):
         return self.measured.stop
 
 
+def features_at_once(conditioning: Conditioning, further_bytes: int = 0) -> int:
+    """How many variables can be tested in one block, if the heads take `further_bytes` for each row of each."""
+    n, k = len(conditioning.fitted), Layout.of(conditioning.design.modifiers).size
+    cell_bytes = conditioning.projector.cell_bytes + BYTES_PER_FEATURE * (k + 2 * k**2 // n) + further_bytes
+    return block_size(n, conditioning.fitted.device, cell_bytes)
+
+
 class Features:
     """ψ (B, k, n), projected off P and scaled by each row's noise, with the response that it is fitted to."""
 
@@ -59,7 +69,7 @@ class Features:
         """R, (n,) or (B, n)."""
         self.products, self.moments = self.values @ self.values.mT, moments(self.values, self.response)
         """ψψᵀ (B, k, k) and ψR (B, k)."""
-        self.covariance = self.noise.covariance(self.values, self.products * conditioning.trend_excess, self.response)
+        self.covariance = conditioning.covariance(self.values, self.response, self.products)
         """Of ψR under the null, (B, k, k)."""
 
     def __len__(self) -> int:

@@ -1,9 +1,8 @@
 """Heads: a function of the factors and one variable, for each of many variables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from nfs_lightning.runtime import blocks
-from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import CURVES
-from nfs_lightning.screening.features import Features, Layout
+from nfs_lightning.screening.ensembles import BatchedMLP, Network, OwnEnsemble
+from nfs_lightning.screening.features import Features, Layout, features_at_once
 from nfs_lightning.screening.gram import combine, moments
 from nfs_lightning.screening.smoothing import difference_offsets
-from nfs_lightning.settings.screen import NetworkSettings
+from nfs_lightning.settings.screen import OWN, NetworkSettings
 
 ALL = slice(None)
 Rows = Tensor | slice
@@ -27,8 +26,7 @@ VARIABLE_GAIN = 4.0
 """A variable enters its network this much larger than a factor, whose own effect the trunk has already taken."""
 OUTPUT_LIMIT = 10.0
 """The M at which (6) truncates a deep network."""
-BATCH_ROWS, CHECKED_ROWS = 128, 1024
-LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.15
+CENTRING_POINTS = 8
 OFFSETS = difference_offsets(4)
 
 
@@ -39,33 +37,21 @@ class Fit(NamedTuple):
     slopes: Tensor
 
 
-class Objective(NamedTuple):
-    """One loss, in both of the forms that a head may need."""
-
-    losses: Callable[[Rows], Tensor]
-    """Each variable's mean loss (B,) on some rows."""
-    moments: Callable[[], Tensor]
-    """The right-hand side (B, k) of its normal equations."""
-    steps: int
-
-
 class Head(nn.Module, ABC):
-    """The heads of `count` variables. `members` picks those of `features`, when the module holds more than theirs."""
+    """The heads of `count` variables."""
 
     omnibus_share: ClassVar[float] = 0.0
     """The weight of its sup statistic in the omnibus, if it can see shapes that the features cannot."""
     is_trained: ClassVar[bool] = False
     """Whether it needs a Trainer, of which only one can run at a time."""
-    history: tuple[tuple[int, float], ...] = ()
-    """The step and the mean held-out loss, if it was trained."""
 
-    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings, own: Network | None) -> None:
         super().__init__()
-        self.settings, self.bandwidth = settings, float(settings.bandwidth)
+        self.bandwidth = float(settings.bandwidth)
 
     @staticmethod
-    def block_size(n: int, device: torch.device) -> int:
-        return blocks.block_size(n, device)
+    def block_size(conditioning: Conditioning, settings: NetworkSettings) -> int:
+        return features_at_once(conditioning)
 
     @staticmethod
     @abstractmethod
@@ -73,26 +59,27 @@ class Head(nn.Module, ABC):
         """The default size of a null pool: fewer where each draw is dear."""
 
     @abstractmethod
-    def fit(self, features: Features, objective: Objective) -> None: ...
-
-    @abstractmethod
-    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+    def values(self, features: Features, rows: Rows = ALL) -> Tensor:
         """(B, rows), with each row scaled as the response's is."""
 
     @abstractmethod
-    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+    def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
         """The smoothed derivative (10), (B, rows)."""
 
     @torch.no_grad()
-    def forward(self, features: Features, members: Tensor | None = None) -> Fit:
+    def forward(self, features: Features) -> Fit:
         """The heads on all rows, projected off P, and their smoothed derivatives."""
-        return Fit(self.projected(features, members), self.slopes(features, members))
+        return Fit(self.projected(features), self.slopes(features))
 
-    def projected(self, features: Features, members: Tensor | None) -> Tensor:
+    def projected(self, features: Features) -> Tensor:
         """The values on all rows, projected off P."""
-        return self.values(features, members)
+        return self.values(features)
 
-    def penalty(self, features: Features, members: Tensor | None) -> Tensor | float:
+    def centred(self, features: Features) -> Tensor:
+        """The projected values, less their mean given the factors. The features ψ have hardly any."""
+        return self.values(features)
+
+    def penalty(self, features: Features) -> Tensor | float:
         return 0.0
 
     def slope_noise(self, features: Features) -> Tensor:
@@ -109,28 +96,30 @@ class SolvedHead(Head):
 
     _inverses: ClassVar[WeakKeyDictionary[Features, Tensor]] = WeakKeyDictionary()
 
-    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
-        super().__init__(count, conditioning, settings)
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings, own: Network | None) -> None:
+        super().__init__(count, conditioning, settings, own)
         self.layout = Layout.of(conditioning.design.modifiers)
-        self.weights = nn.Parameter(torch.zeros(count, self.layout.size))
+        self.weights = nn.Parameter(torch.zeros(count, self.layout.size, dtype=torch.float32))
 
     @staticmethod
     def null_draws(n: int) -> int:
         return int(np.clip(2**24 // n, 2048, 8192))
 
-    def fit(self, features: Features, objective: Objective) -> None:
-        self.weights.data = moments(self._inverse(features), objective.moments())
+    def solve(self, features: Features, right: Tensor) -> Self:
+        """Go to the minimum of the loss whose normal equations have this `right` side (B, k)."""
+        self.weights.data = moments(self._inverse(features), right)
+        return self
 
-    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        return combine(features.values[..., rows], self._weights(members))
+    def values(self, features: Features, rows: Rows = ALL) -> Tensor:
+        return combine(features.values[..., rows], self.weights)
 
-    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        weights, layout, curves = self._weights(members), self.layout, features.curve_slopes(self.bandwidth)[..., rows]
+    def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
+        weights, layout, curves = self.weights, self.layout, features.curve_slopes(self.bandwidth)[..., rows]
         total = combine(curves, torch.cat([weights[:, layout.own], weights[:, layout.measured]], 1))
         return total.addcmul(curves[:, 0], weights[:, layout.modified] @ features.modifiers.values[:, rows])
 
-    def penalty(self, features: Features, members: Tensor | None) -> Tensor:
-        return (self._ridge(features) * self._weights(members).square()).sum(1) / features.variables.count.clamp(min=1)
+    def penalty(self, features: Features) -> Tensor:
+        return (self._ridge(features) * self.weights.square()).sum(1) / features.variables.count.clamp(min=1)
 
     def slope_noise(self, features: Features) -> Tensor:
         """The mean of Σ g′² under the null, over the deviation of Σ g′. For normal variables it falls as k/√n."""
@@ -145,9 +134,6 @@ class SolvedHead(Head):
         noise /= torch.linalg.vecdot(moments(covariance, sums), sums).sqrt()
         return noise * features.projector.freedom**0.5 / (2 * CURVES + len(modifiers))
 
-    def _weights(self, members: Tensor | None) -> Tensor:
-        return self.weights if members is None else self.weights[members]
-
     def _ridge(self, features: Features) -> Tensor:
         """The penalty on each squared weight, (B, k)."""
         trend, shares = self.layout.own.start, features.products.new_full((self.layout.size,), SHRINKAGE)
@@ -158,64 +144,68 @@ class SolvedHead(Head):
         """(ψψᵀ + penalty)⁻¹ (B, k, k), which both networks and every null response share."""
         if features not in self._inverses:
             penalised = features.products + torch.diag_embed(self._ridge(features))
-            self._inverses[features] = torch.linalg.inv_ex(penalised).inverse
+            self._inverses[features] = torch.cholesky_inverse(torch.linalg.cholesky_ex(penalised).L)
         return self._inverses[features]
 
 
 class DeepHead(Head):
-    """A truncated ReLU network (5)–(6) per variable, on the factors and the normal scores of u and of x."""
+    """A truncated ReLU network (5)–(6) or the user's `own`, on the factors and the normal scores of u and of x."""
 
     omnibus_share, is_trained = 0.25, True
 
-    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings) -> None:
-        super().__init__(count, conditioning, settings)
+    def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings, own: Network | None) -> None:
+        super().__init__(count, conditioning, settings, own)
         self.gains, self.calls = (1.0, 0.0) if conditioning.raw else (VARIABLE_GAIN, VARIABLE_GAIN / 2), 0
         inputs = len(conditioning.inputs) + len(self.gains)
-        self.networks = BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
+        self.networks = (
+            OwnEnsemble(count, inputs, own, settings.seed, twins=True)
+            if own
+            else BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
+        )
 
     @staticmethod
-    def block_size(n: int, device: torch.device) -> int:
+    def block_size(conditioning: Conditioning, settings: NetworkSettings) -> int:
         """Training reads a few rows at a time, so on a CPU the blocks shrink more slowly as the rows grow."""
+        n, device = len(conditioning.fitted), conditioning.fitted.device
         if device.type == "cuda":
-            return blocks.block_size(n, device)
+            weights = (len(conditioning.inputs) + settings.width * settings.depth) * settings.width
+            return features_at_once(conditioning, 16 * settings.width * settings.depth + 32 * weights // n)
         return int(np.clip(28 * blocks.CELLS_PER_CORE // n, 4, 256 * torch.get_num_threads()))
 
     @staticmethod
     def null_draws(n: int) -> int:
         return 2048
 
-    def fit(self, features: Features, objective: Objective) -> None:
-        rows, stopping = features.conditioning.order, self.settings.early_stopping
-        checked = rows[: min(CHECKED_ROWS, len(rows) // 5)]
-        decay, check = WEIGHT_DECAY / len(rows) ** 0.5 if stopping else 0, partial(objective.losses, checked)
-        plan = TrainingPlan(self.networks, lambda rows: objective.losses(rows).sum(), check, LEARNING_RATE, decay)
-        plan.fit(rows[len(checked) :] if stopping else rows, BATCH_ROWS, objective.steps, keep_best=stopping)
-        self.history = tuple(plan.history)
+    def values(self, features: Features, rows: Rows = ALL) -> Tensor:
+        return features.projector.scaled(self._shifted(features, rows, 0.0), rows)
 
-    def values(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
-        return features.projector.scaled(self._shifted(features, members, rows, 0.0), rows)
+    def projected(self, features: Features) -> Tensor:
+        return features.projector(self._shifted(features, ALL, 0.0))
 
-    def projected(self, features: Features, members: Tensor | None) -> Tensor:
-        return features.projector(self._shifted(features, members, ALL, 0.0))
+    def centred(self, features: Features) -> Tensor:
+        """That mean is taken over evenly spread quantiles of the own part."""
+        points = torch.special.ndtri((torch.arange(CENTRING_POINTS).to(features.scores) + 0.5) / CENTRING_POINTS)
+        means = sum(self._shifted(features, ALL, point - features.scores) for point in points) / CENTRING_POINTS
+        return features.projector(self._shifted(features, ALL, 0.0) - means)
 
-    def slopes(self, features: Features, members: Tensor | None, rows: Rows = ALL) -> Tensor:
+    def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
         """A mean of central differences. On a minibatch, each row takes one offset, in turn."""
-        offsets, at = self.bandwidth * OFFSETS.to(features.scores), partial(self._shifted, features, members, rows)
+        offsets, at = self.bandwidth * OFFSETS.to(features.scores), partial(self._shifted, features, rows)
         if isinstance(rows, Tensor):
             self.calls += torch.is_grad_enabled()
             offsets = offsets[(torch.arange(len(rows), device=rows.device) + self.calls) % len(offsets)][None]
         return torch.stack([(at(offset) - at(-offset)) / (2 * offset) for offset in offsets]).mean(0)
 
-    def _shifted(self, features: Features, members: Tensor | None, rows: Rows, shift: Tensor | float) -> Tensor:
+    def _shifted(self, features: Features, rows: Rows, shift: Tensor | float) -> Tensor:
         """The networks (B, rows), with the variable moved by `shift`."""
         own = self.gains[0] * (features.scores[:, rows] + shift)
         measured = self.gains[1] * (features.variables.value_scores[:, rows] + features.value_slope * shift)
         shared = features.conditioning.inputs[:, rows].expand(len(own), -1, -1)
         inputs = torch.cat([shared, own[:, None], measured[:, None]], dim=1)
-        return self.networks(inputs, members).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
+        return self.networks(inputs).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
 
 
-HEADS: dict[str, type[Head]] = {"solved": SolvedHead, "deep": DeepHead}
+HEADS: dict[str, type[Head]] = {"solved": SolvedHead, "deep": DeepHead, OWN: DeepHead}
 
 
 def slope_sums(features: Features, bandwidth: float) -> Tensor:

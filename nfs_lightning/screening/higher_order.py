@@ -11,7 +11,7 @@ from nfs_lightning.screening.curves import curve_derivatives, curves
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
-from nfs_lightning.screening.score_test import Component, ScoreTest, score_covariance
+from nfs_lightning.screening.score_test import Component, ScoreTest
 from nfs_lightning.screening.smoothing import BOUND
 from nfs_lightning.screening.variables import normal_scores
 from nfs_lightning.settings.declaration import did_you_mean, require
@@ -113,7 +113,7 @@ def _test_beyond(
     response = features.response - combine(allowed, weights)
     left = response.square().sum(1)
     scale = ((features.projector.freedom - gram.kept.sum(1)).clamp(min=1) / left).sqrt()[:, None]
-    covariance = score_covariance(conditioning, tested, response * scale)
+    covariance = conditioning.covariance(tested, response * scale)
     if slopes is not None:
         slope = combine(slopes, scale * weights[:, : slopes.shape[1]])[:, None]
         passed_on = features.projector.scaled(tested * slope) @ conditioning.design.linear_projector.basis.float()

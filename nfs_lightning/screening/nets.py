@@ -1,113 +1,206 @@
 """RegressionNet and ScoreNet: the paper's two networks, for many variables at once."""
 
+import math
+from abc import abstractmethod
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
 
-import pytorch_lightning as pl
+import numpy as np
 import torch
-from torch import Tensor
-from torchmetrics import MeanMetric
+from torch import Tensor, distributed, nn
 
 from nfs_lightning.runtime.blocks import on_device
-from nfs_lightning.screening.conditioning import Conditioning, condition
+from nfs_lightning.runtime.checkpoint import State, plain
+from nfs_lightning.runtime.quiet_trainer import QuietTrainer
+from nfs_lightning.screening import fit_schema
+from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.datamodule import Batch, DiversifiedFactorDataModule
-from nfs_lightning.screening.families import Mean
+from nfs_lightning.screening.ensemble_net import EnsembleNet, Lesson, Optimizer
 from nfs_lightning.screening.features import Features
+from nfs_lightning.screening.given import Given
 from nfs_lightning.screening.gram import moments
-from nfs_lightning.screening.heads import ALL, HEADS, LEARNING_RATE, Fit, Head, Objective, Rows, slope_sums
-from nfs_lightning.screening.trunk import NeuralTrunk
+from nfs_lightning.screening.heads import ALL, HEADS, Fit, Head, Rows, SolvedHead, slope_sums
+from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.null_model import null_models
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.screen import NetworkSettings
+from nfs_lightning.settings.screen import OWN, NetworkSettings, ScreenSettings
+
+CHECKED_ROWS = 1024
+LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.15
+PATIENCE = 4
+"""Inside `screen`, a head stops after this many epochs with no gain. Most variables have nothing to teach theirs."""
 
 
-class VariableNet(pl.LightningModule):
+class VariableNet(EnsembleNet):
     """A head per variable, on a shared conditioning. The loss is a sum over variables, so each trains as if alone.
 
     Under a user's Trainer, a batch is a block from a DiversifiedFactorDataModule, and the conditioning is fitted from
-    that module unless one is given. `fitted` is the direct route: it solves solved heads, and trains deep ones.
-    The keyword settings are those of NetworkSettings.
+    that module unless one is given. Several devices each train their own blocks. The keyword settings are those of
+    NetworkSettings, and `trunk` and `head` take what they take in `screen`.
     """
 
+    batch_rows = 128
     loss_name: ClassVar[str]
     steps_setting: ClassVar[str]
-    head: Head
 
-    def __init__(self, conditioning: Conditioning | None = None, **settings: Any) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        conditioning: Conditioning | None = None,
+        *,
+        learning_rate: float = LEARNING_RATE,
+        optimizer: Optimizer | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(learning_rate, optimizer)
+        self.learners = Learners.take_from(settings)
+        require(settings.pop("trunk", OWN) == OWN, "trunk must be a network, a TrunkNet or predictions.")
         self.settings = NetworkSettings.from_keywords(settings)
         require(self.settings.bandwidth != "cv", "A network needs a number for its bandwidth.")
-        self.save_hyperparameters(settings)
-        self.bandwidth, self.given = float(self.settings.bandwidth), conditioning
-        self.mean_loss = MeanMetric(sync_on_compute=False, nan_strategy="disable")
-        self.history: tuple[tuple[int, float], ...] = ()
-        """The training curve of the heads that were fitted last."""
+        require(self.learners.head or self.settings.head != OWN, "These heads are your own: give them again as head=.")
+        self.save_hyperparameters(asdict(self.settings) | {"learning_rate": learning_rate})
+        self.bandwidth, self.keeps_best = float(self.settings.bandwidth), self.settings.early_stopping
+        self.given, self.heads = conditioning, nn.ModuleList()
+        """A Head for each block."""
+        self.untouched = 0
+        """How many rows, the last in the conditioning's order, are neither trained nor validated on."""
+        self._lesson: Lesson | None = None
 
-    def row_losses(
-        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
-    ) -> Tensor:
+    @abstractmethod
+    def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
         """Each variable's loss on each of `rows`, (B, rows)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def moments(self, features: Features, response: Tensor) -> Tensor:
         """The right-hand side (B, k) of the normal equations for a solved head."""
-        raise NotImplementedError
 
     @property
     def conditioning(self) -> Conditioning:
         require(self.given, "Fit this network with a DiversifiedFactorDataModule, or give it a conditioning.")
         assert self.given is not None
+        if self.given.fitted.device != self.device:
+            self.given = on_device(self.given, self.device)
         return self.given
 
-    def losses(
-        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows = ALL
-    ) -> Tensor:
+    def losses(self, head: Head, features: Features, response: Tensor, rows: Rows = ALL) -> Tensor:
         """Each variable's mean loss over its observed `rows`, plus its head's penalty: (B,)."""
-        losses, observed = self.row_losses(head, features, response, members, rows), features.variables.observed
+        losses, observed = self.row_losses(head, features, response, rows), features.variables.observed
         count = losses.shape[1] if observed is None else observed[:, rows].sum(1).clamp(min=1)
-        return features.projector.masked(losses, rows).sum(1) / count + head.penalty(features, members)
+        return features.projector.masked(losses, rows).sum(1) / count + head.penalty(features)
 
-    def fitted(self, features: Features, response: Tensor) -> Head:
-        """New heads for `features`, fitted to their own response or to another (B, n)."""
-        head = self._new_head(len(features), features.conditioning)
-        losses, right = partial(self.losses, head, features, response, None), partial(self.moments, features, response)
-        head.fit(features, Objective(losses, right, getattr(self.settings, self.steps_setting)))
-        self.history = head.history
-        return head
+    def fitted(self, features: Features, response: Tensor, trainer: QuietTrainer | None = None) -> Head:
+        """New heads for `features`, fitted to their own response or to another (B, n): solved, or else trained."""
+        head, device = self._new_head(len(features), features.conditioning), response.device
+        if isinstance(head, SolvedHead):
+            return head.solve(features, self.moments(features, response))
+        self.given, self.history = features.conditioning, []
+        self.heads, self._lesson = nn.ModuleList([head]), self._lesson_of(head, features, response)
+        try:
+            steps = getattr(self.settings, self.steps_setting)
+            self.to(device).train_alone(trainer or QuietTrainer(), device, steps, self.settings.seed, PATIENCE)
+        finally:
+            self.heads, self._lesson = nn.ModuleList(), None
+        return head.eval()
 
-    def forward(self, features: Features, members: Tensor | None = None) -> Fit:
-        return self.head(features, members)
+    def forward(self, batch: Batch) -> Fit:
+        head, features = self.prepare(batch)
+        return head(features)
 
-    def _new_head(self, count: int, conditioning: Conditioning) -> Head:
-        return HEADS[self.settings.head](count, conditioning, self.settings).to(conditioning.fitted.device)
+    def prepare(self, batch: Batch) -> tuple[Head, Features]:
+        positions, block = batch
+        head = self.heads[int(positions[0]) // self.counts[0]]
+        assert isinstance(head, Head)
+        return head, Features(on_device(block, self.device), self.conditioning)
 
-    def setup(self, stage: str) -> None:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        require(isinstance(data, DiversifiedFactorDataModule), "Pass a DiversifiedFactorDataModule as datamodule.")
-        require(self.trainer.world_size == 1, "Variables are independent: use nfs.screen(devices=...), not DDP.")
-        if self.given is None:
-            design, seed = data.design, self.settings.seed
-            self.given = condition(design, Mean(design.response), NeuralTrunk(seed=seed), seed=seed)
-        self.given = on_device(self.given, self.trainer.strategy.root_device)
-        if not hasattr(self, "head"):
-            self.head = self._new_head(data.candidates.shape[1], self.conditioning)
-
-    def prepare(self, batch: Batch) -> tuple[Features, Tensor]:
-        """A batch's features, and the places of their heads."""
-        (positions, block), device = batch, self.conditioning.fitted.device
-        return Features(on_device(block, device), self.conditioning), torch.as_tensor(positions, device=device)
-
-    def training_step(self, batch: Batch) -> Tensor:
-        features, members = self.prepare(batch)
-        losses = self.losses(self.head, features, features.response, members)
-        self.mean_loss(losses.detach())
-        self.log(self.loss_name, self.mean_loss, on_step=False, on_epoch=True, batch_size=len(features))
-        return losses.sum()
+    def lesson(self, batch: Batch) -> Lesson:
+        if self._lesson is not None:
+            return self._lesson
+        head, features = self.prepare(batch)
+        return self._lesson_of(head, features, features.response)
 
     def predict_step(self, batch: Batch) -> Fit:
-        return self(*self.prepare(batch))
+        return self(batch)
+
+    @property
+    def counts(self) -> list[int]:
+        """The variables in each block."""
+        return [len(next(head.parameters())) for head in self.heads]
+
+    @property
+    def curves(self) -> dict[str, str]:
+        return {"val/loss": f"heads/{self.loss_name}"}
+
+    def setup(self, stage: str) -> None:
+        if self._lesson is not None:
+            return
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        require(isinstance(data, DiversifiedFactorDataModule), "Pass a DiversifiedFactorDataModule as datamodule.")
+        if self.given is None:
+            settings = ScreenSettings(seed=self.settings.seed, serial=data.serial)
+            (self.given,) = null_models(data, Given(), settings, self.learners.for_rows(data))
+        if not self.heads:
+            d, size = data.candidates.shape[1], data.block_size
+            if size == "auto":
+                there = on_device(self.given, self.to(self.trainer.strategy.root_device).device)
+                size = HEADS[self.settings.head].block_size(there, self.settings)
+            size = self.trainer.strategy.broadcast(min(size, math.ceil(d / self.trainer.world_size)))
+            self.untouched = self.conditioning.last_rows(data.held_out)
+            self._build(np.diff(np.r_[:d:size, d]).tolist())
+        self.adopt(data)
+
+    def adopt(self, data: DiversifiedFactorDataModule) -> None:
+        """Check that `data` are those that the heads were made for, and have it serve their blocks."""
+        require(self.heads, "This network has no heads yet: fit it with a Trainer.")
+        is_alike = torch.equal(self.conditioning.design.response.cpu(), data.design.response.cpu())
+        require(is_alike and sum(self.counts) == data.candidates.shape[1], "This network was made for other data.")
+        data.block_size = self.counts[0]
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        self._share_heads()
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        self._share_heads()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.head.parameters(), LEARNING_RATE, fused=True)
+        self.weight_decay = WEIGHT_DECAY / len(self.conditioning.order) ** 0.5 if self.keeps_best else 0
+        return super().configure_optimizers()
+
+    def get_extra_state(self) -> State:
+        if self.given is None:
+            return {}
+        fit = {"design": fit_schema.design_state(self.given.design), "fit": fit_schema.conditioning_state(self.given)}
+        return plain(fit | {"counts": self.counts, "untouched": self.untouched})
+
+    def set_extra_state(self, state: State) -> None:
+        if state:
+            state = on_device(state, self.device)
+            self.given = fit_schema.restore_conditioning(state["fit"], fit_schema.restore_design(state["design"]))
+            self.untouched = state["untouched"]
+            if self.counts != state["counts"]:
+                self._build(state["counts"])
+
+    def _build(self, counts: list[int]) -> None:
+        self.heads = nn.ModuleList(self._new_head(count, self.conditioning) for count in counts)
+
+    def _new_head(self, count: int, conditioning: Conditioning) -> Head:
+        head = HEADS[self.settings.head](count, conditioning, self.settings, self.learners.head)
+        return head.to(conditioning.fitted.device)
+
+    def _lesson_of(self, head: Head, features: Features, response: Tensor) -> Lesson:
+        """A fifth of the rows validate. Where the best weights are not kept, they are trained on too."""
+        order, losses = features.conditioning.order, partial(self.losses, head, features, response)
+        rows = order[: len(order) - self.untouched]
+        checked = rows[: min(CHECKED_ROWS, len(rows) // 5)]
+        return Lesson(head, rows[len(checked) :] if self.keeps_best else rows, losses, partial(losses, checked))
+
+    def _share_heads(self) -> None:
+        """Lightning deals the blocks out in turn. Every process takes each block's heads from the one that had it."""
+        size = self.trainer.world_size
+        for place, head in enumerate(self.heads if size > 1 else ()):
+            for tensor in head.state_dict().values():
+                distributed.broadcast(tensor, place % size)
 
 
 class RegressionNet(VariableNet):
@@ -115,10 +208,8 @@ class RegressionNet(VariableNet):
 
     loss_name, steps_setting = "square_loss", "steps"
 
-    def row_losses(
-        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
-    ) -> Tensor:
-        return (response[..., rows] - head.values(features, members, rows)).square()
+    def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
+        return (response[..., rows] - head.values(features, rows)).square()
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
         return features.moments if response is features.response else moments(features.values, response)
@@ -132,11 +223,9 @@ class ScoreNet(VariableNet):
 
     loss_name, steps_setting = "null_loss", "score_steps"
 
-    def row_losses(
-        self, head: Head, features: Features, response: Tensor, members: Tensor | None, rows: Rows
-    ) -> Tensor:
-        slopes = head.slopes(features, members, rows) * features.interior(self.bandwidth, rows)
-        return head.values(features, members, rows).square() - 2 * slopes
+    def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
+        slopes = head.slopes(features, rows) * features.interior(self.bandwidth, rows)
+        return head.values(features, rows).square() - 2 * slopes
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
         return slope_sums(features, self.bandwidth)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.inference.fixed_effects import FixedEffects
+from nfs_lightning.runtime.blocks import PASS_BYTES
 
 GAP_ROUNDS = 12
 """With fixed effects, each round shrinks what is left of a level's mean by the share of its rows that are gaps."""
@@ -66,6 +67,12 @@ class Projector:
         """(n,), with mean one."""
         return torch.ones_like(self.kept) if self.scales is None else self.scales.square()
 
+    @property
+    def cell_bytes(self) -> int:
+        """The working memory for one row of one variable, which has its own copy of the basis on its gaps."""
+        n, m = self.basis.shape
+        return PASS_BYTES + 16 * (m + 2 * m**2 // n)
+
     @cached_property
     def freedom(self) -> int:
         return round(self.spare(len(self.basis)))
@@ -95,7 +102,8 @@ class Projector:
 
     def own_autocorrelation(self) -> float:
         """What projection alone gives white noise at lag one, as taking out the means of short runs of rows does."""
-        white = torch.randn(16, len(self.basis), generator=torch.Generator().manual_seed(0)).to(self.basis)
+        white = torch.randn(16, len(self.basis), generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+        white = white.to(self.basis)
         before, after = ((each[:, 1:] * each[:, :-1]).sum() / each.square().sum() for each in (white, self(white)))
         return float(after - before)
 

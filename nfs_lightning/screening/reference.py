@@ -12,18 +12,13 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import read_block, standardise
-from nfs_lightning.screening.calibration import Calibration, with_averaged_sandwich
-from nfs_lightning.screening.conditioning import Conditioning, Kin, condition, unconditioned
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.families import Family
+from nfs_lightning.runtime.shared_work import SharedWork
+from nfs_lightning.screening.calibration import Calibration
+from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.given import Given
-from nfs_lightning.screening.trunk import NeuralTrunk, Trunk
-from nfs_lightning.settings.screen import ScreenSettings
-
-
-def trunk_of(settings: ScreenSettings) -> Trunk:
-    return NeuralTrunk(settings.trunk_steps, settings.seed)
+from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.null_model import null_model
 
 
 @dataclass(frozen=True)
@@ -33,19 +28,11 @@ class Reference:
     given: Given
     _narrowed: dict[frozenset[Hashable], Self] = field(default_factory=dict, init=False, repr=False)
 
-    @classmethod
-    def fit(
-        cls,
-        design: Design,
-        family: Family,
-        given: Given,
-        settings: ScreenSettings,
-        sample: Tensor,
-        background: Kin | None = None,
-    ) -> Self:
-        """Fit the null model, and calibrate on a `sample` (·, n) of columns, which may be empty."""
-        conditioning = _null_model(design, family, settings, sample, background)
-        return cls(conditioning, Calibration.fit(conditioning, sample, settings), given)
+    def using(self, learners: Learners) -> Self:
+        return replace(self, calibration=replace(self.calibration, learners=learners))
+
+    def calibrated(self, sample: Tensor, work: SharedWork) -> Self:
+        return replace(self, calibration=self.calibration.with_pools(self.conditioning, sample, work))
 
     @property
     def device(self) -> torch.device:
@@ -57,10 +44,10 @@ class Reference:
 
     def testing(self, names: Sequence[Hashable]) -> Self:
         """The reference for testing `names`: this one, unless it holds them fixed."""
-        design, family = self.conditioning.design, self.conditioning.family
+        design, family, calibration = self.conditioning.design, self.conditioning.family, self.calibration
         left_out = self.given.left_out(design, names)
         if left_out and left_out not in self._narrowed:
-            narrowed = _null_model(design.without(left_out), family, self.calibration.settings, design.inputs[:0])
+            narrowed = null_model(design.without(left_out), family, calibration.settings, calibration.learners)
             self._narrowed[left_out] = replace(self, conditioning=narrowed)
         return self._narrowed[left_out] if left_out else self
 
@@ -71,15 +58,6 @@ class Reference:
     def features_of(self, values: Tensor) -> Features:
         """For raw `values` (B, n), with NaN in gaps."""
         return Features(standardise(values.to(self.device).contiguous()), self.conditioning)
-
-
-def _null_model(
-    design: Design, family: Family, settings: ScreenSettings, sample: Tensor, background: Kin | None = None
-) -> Conditioning:
-    if not settings.trunk:
-        return unconditioned(design, family, settings.seed)
-    conditioning = condition(design, family, trunk_of(settings), settings.serial, background, settings.seed)
-    return with_averaged_sandwich(conditioning, sample, Calibration(settings, 0).block_size(conditioning))
 
 
 def facts_of(references: Sequence[Reference]) -> dict[str, float]:

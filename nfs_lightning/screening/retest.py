@@ -13,12 +13,17 @@ from nfs_lightning.data.forecast import mismatched_rows
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import block_size, read_block, split
 from nfs_lightning.screening import saving
+from nfs_lightning.screening.calibration import Calibration
+from nfs_lightning.screening.ensembles import layout_of
 from nfs_lightning.screening.factors import segment_of_rows, sketch
 from nfs_lightning.screening.families import families_of
+from nfs_lightning.screening.job import Job
+from nfs_lightning.screening.method import calibrated
 from nfs_lightning.screening.model import Origin, ScreenModel
-from nfs_lightning.screening.reference import Reference, facts_of
+from nfs_lightning.screening.null_model import null_model
+from nfs_lightning.screening.reference import Reference
 from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.screening.sweep import Job, test_columns
+from nfs_lightning.screening.sweep import follow_up, sweep
 from nfs_lightning.settings.declaration import require
 
 SKETCHES_CHECKED = 256
@@ -45,21 +50,37 @@ def run_retest(earlier: ScreenResult, columns: Columns, job: Job, notes: tuple[s
         columns = columns.take_columns(np.flatnonzero(~columns.names.isin(known)))
     require(columns.shape[1], "The new data hold only the response and covariates: there is nothing to test.")
     job.check(columns, earlier.settings)
-    model = saving.restore_model(state, job.team.device)
-    result = test_columns(model if model.references else _refitted(model), columns.take_rows(origin.rows), job)
+    model, columns = saving.restore_model(state, job.work.team.device), columns.take_rows(origin.rows)
+    _check_head(model, job)
+    job.dashboard.begin(model.target, model.run_id)
+    model = replace(model, references=[reference.using(job.learners) for reference in model.references])
+    model = model if model.references else _refitted(model, job)
+    result = follow_up(model, columns, sweep(model, columns, job), job)
     if lacking:
         notes += (f"The new data lack {lacking} of the checkpoint's rows, which count as gaps.",)
     return replace(result, remarks=(*notes, *result.remarks))
 
 
-def _refitted(model: ScreenModel) -> ScreenModel:
+def _check_head(model: ScreenModel, job: Job) -> None:
+    """The null pools hold only for the network that made them."""
+    stored, head = model.references[0].calibration.layout if model.references else "", job.learners.head
+    require(
+        head or not stored,
+        "The screen's heads were your own network, and a checkpoint holds no code: give it again as head.",
+    )
+    require(not head or layout_of(head) == stored, "That head is not the network that the screen used.")
+
+
+def _refitted(model: ScreenModel, job: Job) -> ScreenModel:
     """A migrated model, fitted for today's test. It has no columns to sample, so stand-ins serve."""
     design, settings = model.design, model.settings
-    tuned = replace(settings, bandwidth=model.facts["bandwidth"])
-    families = families_of(design, settings)
-    references = [Reference.fit(design, family, model.given, tuned, design.inputs[:0]) for family in families]
+    calibration = Calibration(settings, model.facts["bandwidth"])
+    references = [
+        Reference(null_model(design, family, settings, job.learners), calibration, model.given)
+        for family in families_of(design, settings)
+    ]
     note = "The checkpoint is from release 0.1. These p-values are today's test's, and its stored ones are not."
-    return replace(model, references=references, facts=facts_of(references), notes=(*model.notes, note))
+    return calibrated(replace(model, references=references, notes=(*model.notes, note)), design.inputs[:0], job)
 
 
 def _check_known_columns(origin: Origin, columns: Columns) -> None:

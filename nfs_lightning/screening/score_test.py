@@ -46,7 +46,7 @@ class ScoreTest:
         self.conditioning, self.features, self.response = conditioning, features, response
         self.components = [component for component in components if component.features]
         self.scores = moments(features, response) if scores is None else scores
-        self.covariance = score_covariance(conditioning, features, response) if covariance is None else covariance
+        self.covariance = conditioning.covariance(features, response) if covariance is None else covariance
         self.log_p_values = self._log_p_values(excess)
         """Each component's, (B, C). NaN where its features add nothing to those before them."""
 
@@ -89,8 +89,3 @@ def whiten(covariance: Tensor, components: Sequence[Component], n: int) -> tuple
     rows = [(chain, place) for chain in chains for place in chain]
     membership = [[chain == each.chain and place in each.features for chain, place in rows] for each in components]
     return whitening, torch.cat(kept, 1), whitening.new_tensor(membership)
-
-
-def score_covariance(conditioning: Conditioning, features: Tensor, response: Tensor) -> Tensor:
-    """The covariance (B, k, k) under the null of the scores of any `features` (B, k, n)."""
-    return conditioning.noise.covariance(features, features @ features.mT * conditioning.trend_excess, response)

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import torch
-from scipy import special
 
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.inference.multiplicity import adjust, harmonic_combination
+from nfs_lightning.inference.multiplicity import adjust, harmonic_combination, inflation
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
 from nfs_lightning.screening import saving, screen_plots, verdict
@@ -159,7 +158,7 @@ class ScreenResult(Result):
             "evident_factors": self.model.design.evident,
             **dict.fromkeys(("clusters", "autoregression_order", "background_share"), 0),
             **self.model.facts,
-            "inflation": float(special.chdtri(1, p_values.quantile(0.25)) / special.chdtri(1, 0.25)),
+            "inflation": inflation(p_values.to_numpy()),
             "p_global": self.p_global,
         }
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
 from nfs_lightning.inference.multiplicity import cauchy_combination, harmonic_combination
-from nfs_lightning.runtime.blocks import split, standardise
+from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.runtime.shared_work import Measures, SharedWork
 from nfs_lightning.screening import higher_order
 from nfs_lightning.screening.reference import Reference
 from nfs_lightning.screening.score_test import Component, ScoreTest
@@ -18,6 +19,7 @@ from nfs_lightning.screening.variables import Variables, is_categorical, level_i
 from nfs_lightning.settings.declaration import did_you_mean, require
 
 MOST_DIRECTIONS, UNITS_PER_DIRECTION = 32, 5
+GROUPS_AT_ONCE = 128
 
 
 def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index) -> dict[Hashable, np.ndarray]:
@@ -47,7 +49,11 @@ def _as_text(names: Iterable[Hashable]) -> pd.Index:
 
 
 def group_table(
-    references: Sequence[Reference], columns: Columns, groups: Mapping[Hashable, np.ndarray], p_values: np.ndarray
+    references: Sequence[Reference],
+    columns: Columns,
+    groups: Mapping[Hashable, np.ndarray],
+    p_values: np.ndarray,
+    work: SharedWork,
 ) -> pd.DataFrame:
     """One p-value per group: its joint test, for many small effects, combined with its members' `p_values`."""
     tested = {group: members[np.isfinite(p_values[members])] for group, members in groups.items()}
@@ -56,7 +62,7 @@ def group_table(
         index=pd.Index(list(tested), tupleize_cols=False), columns=["p_joint", "p_members"], dtype=float
     )
     if tested:
-        table["p_joint"] = joint_p_values(references, columns, tested.values())
+        table["p_joint"] = joint_p_values(references, columns, list(tested.values()), work.within("groups"))
         table["p_members"] = [harmonic_combination(p_values[members]) for members in tested.values()]
     table.insert(0, "p_value", cauchy_combination(table.to_numpy()))
     table["size"] = [len(members) for members in tested.values()]
@@ -65,23 +71,31 @@ def group_table(
     return table.assign(size=table["size"].fillna(0).astype(int))
 
 
-def joint_p_values(references: Sequence[Reference], columns: Columns, groups: Iterable[np.ndarray]) -> np.ndarray:
+def joint_p_values(
+    references: Sequence[Reference], columns: Columns, groups: Sequence[np.ndarray], work: SharedWork
+) -> np.ndarray:
     """The joint test of each group's trends. A text variable brings its levels."""
-    p_values = [[_joint_p_value(reference, columns, members) for reference in references] for members in groups]
-    return cauchy_combination(np.array(p_values))
+
+    def test(places: np.ndarray) -> Measures:
+        p_values = [[_joint_p_value(each, columns, groups[place]) for each in references] for place in places]
+        return {"p_value": torch.from_numpy(cauchy_combination(np.array(p_values)))}
+
+    return work.over("joint", len(groups), GROUPS_AT_ONCE, test)["p_value"].numpy()
 
 
-def pair_table(reference: Reference, columns: Columns, pairs: np.ndarray) -> pd.DataFrame:
+def pair_table(reference: Reference, columns: Columns, pairs: np.ndarray, work: SharedWork) -> pd.DataFrame:
     """One p-value per pair, for an interaction between its two variables."""
-    p_values = []
-    for some in split(pairs, reference.block_size):
-        values = torch.stack([torch.tensor(columns.read(side).T) for side in some.T])
+
+    def test(places: np.ndarray) -> Measures:
+        values = torch.stack([torch.tensor(columns.read(side).T) for side in pairs[places].T])
         values = values.masked_fill(values.isnan().any(0), torch.nan)
-        first, second = map(reference.testing(columns.names[some.ravel()]).features_of, values)
-        p_values.append(higher_order.pair(first, second, reference.calibration.bandwidth).cpu())
+        first, second = map(reference.testing(columns.names[pairs[places].ravel()]).features_of, values)
+        return {"p_value": higher_order.pair(first, second, reference.calibration.bandwidth).cpu()}
+
+    p_values = work.over("pairs", len(pairs), max(reference.block_size // 2, 1), test)["p_value"]
     names = {"first": columns.names[pairs[:, 0]], "second": columns.names[pairs[:, 1]]}
     labels = pd.Index([f"{a} × {b}" for a, b in zip(*names.values(), strict=True)], name="pair")
-    return pd.DataFrame({"p_value": torch.cat(p_values).numpy(), **names}).set_axis(labels)
+    return pd.DataFrame({"p_value": p_values.numpy(), **names}).set_axis(labels)
 
 
 def _joint_p_value(reference: Reference, columns: Columns, members: np.ndarray) -> float:

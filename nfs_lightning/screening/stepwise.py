@@ -11,10 +11,11 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import split
+from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import omnibus
-from nfs_lightning.screening.reference import Reference, trunk_of
+from nfs_lightning.screening.reference import Reference
 from nfs_lightning.screening.trunk import Trunk
 from nfs_lightning.screening.variables import is_categorical, level_indicators
 
@@ -23,24 +24,23 @@ NOTABLE = 2.5
 """In standard errors: the least feature of a signal to hold fixed, and the least correlation to explain a hit."""
 
 
-def independent_signals(
-    model: ScreenModel, columns: Columns, table: pd.DataFrame
-) -> tuple[pd.DataFrame, ScreenModel, list[str]]:
-    """`table` with independent, p_independent and accounted_by; the model with the signals' values; and any notes.
+def independent_signals(model: ScreenModel, columns: Columns, table: pd.DataFrame) -> State:
+    """The columns independent, p_independent and accounted_by; the `signals`' values by name; and any `notes`.
 
     A signal must pass the Bonferroni bound fdr/d given the other signals, those that the model knows included.
     """
     independent, accounted_by = table["selected"].to_numpy().copy(), np.full(len(table), None)
     p_values, hits = np.where(independent, table["p_value"], np.nan), np.flatnonzero(independent)
-    notes: list[str] = []
+    notes, signals = list[str](), model.signals
     if len(hits) and not model.given.separates_signals:
         search = _Search(model, columns, table["p_value"].to_numpy())
         notes = search.run(hits)
         others = np.setdiff1d(hits, search.picks)
         independent[others], p_values[others], accounted_by[others] = False, np.nan, search.nearest_signals(others)
         independent[search.picks], p_values[search.picks] = True, [search.p_given_others(pick) for pick in search.picks]
-        model = replace(model, signals=search.signals(search.picks))
-    return table.assign(independent=independent, p_independent=p_values, accounted_by=accounted_by), model, notes
+        signals = search.signals(search.picks)
+    found = {"independent": independent, "p_independent": p_values, "accounted_by": accounted_by}
+    return found | {"signals": signals, "notes": notes}
 
 
 class _Search:
@@ -50,6 +50,7 @@ class _Search:
         self.categorical = is_categorical(columns)
         self.testable = np.flatnonzero(np.isfinite(first_p_values) & ~self.categorical)
         self.bound = model.settings.fdr / np.isfinite(first_p_values).sum()
+        self.trunk = model.references[0].calibration.learners.refitting_trunk(model.settings)
         self.picks: list[int] = []
         self.current = model.references
         """The references given the signals so far, with a trunk that was trained without their effects."""
@@ -60,7 +61,7 @@ class _Search:
         contenders, seen = hits[~self.categorical[hits]], set()
         while frozenset(self.picks) not in seen and len(self.testable):
             seen.add(frozenset(self.picks))
-            self.current = self.given(self.picks, trunk_of(self.model.settings))
+            self.current = self.given(self.picks, self.trunk)
             self.prune()
             projector, n = self.current[0].conditioning.projector, self.columns.shape[0]
             if projector.basis.shape[1] > projector.freedom and self.picks:

@@ -1,124 +1,144 @@
-"""The paper's test statistics, (14)–(20), for any regression function."""
+"""ScreeningTester: the paper's test, and a whole screen, for networks that a user trained."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Self
+from dataclasses import asdict, replace
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from nfs_lightning.inference.dependence import Dependence
+from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.runtime.shared_work import Measures, joined
+from nfs_lightning.screening.calibration import Calibration, pools_of
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.heads import Fit
+from nfs_lightning.screening.design import SPARE_ROWS
+from nfs_lightning.screening.features import Features
+from nfs_lightning.screening.given import Given
+from nfs_lightning.screening.heads import DeepHead, Fit, Head, SolvedHead
+from nfs_lightning.screening.job import Job
+from nfs_lightning.screening.method import assembled, calibrated
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
-from nfs_lightning.screening.smoothing import interior, smoothed, smoothed_derivative
+from nfs_lightning.screening.paper_test import PaperTest, Statistics
+from nfs_lightning.screening.score_test import Component, ScoreTest
+from nfs_lightning.screening.screen_result import ScreenResult
+from nfs_lightning.screening.sweep import follow_up, sweep, with_second_opinion
 from nfs_lightning.settings.declaration import require
-from nfs_lightning.settings.screen import NetworkSettings
+from nfs_lightning.settings.screen import ScreenSettings
 
-Function = Callable[[Tensor, Tensor], Tensor]
-"""g(factors, x): values of the shape of x, which is (n,) for one variable or (B, n) for several."""
-
-
-class Statistics(NamedTuple):
-    """The studentised statistics of (18), (19) and (20). The first two tend to |N(0, 1)|, the third to χ²₁."""
-
-    fixed: Tensor
-    sup: Tensor
-    square: Tensor
+FIXED_BY_THE_NETWORKS = {"head", "trunk", "bandwidth", "seed", "quantile", "n_factors", "given", "serial", "background"}
+FIXED_BY_THE_NETWORKS |= {"clip_outliers", "reserved_rows", "calibration"}
 
 
-@dataclass(frozen=True)
-class ScreeningTester:
-    """Tests whether a regression function g depends on x, given an estimate α of the score function.
-
-    It expects x and y on a scale of about one.
-    """
-
-    bandwidth: float = float(NetworkSettings.bandwidth)
-    tilts: tuple[float, ...] = (0.5, 0.75, 1.0, 1.25)
-    """The grid of |t| for the sup and square statistics. The square statistic weighs it by exp(−t²)."""
-    fixed_tilt: float = 1.0
-    truncation: float = 3.0
-    """The bound M of Ψ(z) = M tanh(z / M)."""
-
-    def test(self, regression: Function, score: Function, factors: Tensor, x: Tensor, y: Tensor) -> Statistics:
-        """The statistics for any two functions, differentiated by quadrature."""
-        fits = [self.evaluate(function, factors, x) for function in (regression, score)]
-        return self.statistics(fits[0], fits[1], y, interior(x, self.bandwidth))
+class ScreeningTester(PaperTest):
+    """Tests any regression function, with `test`, or networks that a Trainer fitted, with `screen`."""
 
     def test_networks(
         self, regression: RegressionNet, score: ScoreNet, data: DiversifiedFactorDataModule
     ) -> Statistics:
-        """The statistics (d,) of every variable of `data`, for networks that a Trainer fitted on it."""
-        require(
-            regression.bandwidth == score.bandwidth == self.bandwidth,
-            "The networks and the tester differ in bandwidth.",
-        )
-        device, parts = regression.conditioning.fitted.device, []
+        """The statistics (d,) of every variable, on the rows that were trained on too. They rank, and no more."""
+        self._check(regression, score, data)
+        parts = []
         for batch in data.predict_dataloader():
-            features, members = regression.prepare(batch)
-            fits = regression.to(device)(features, members), score.to(device)(features, members)
+            (head, features), score_head = regression.prepare(batch), score.prepare(batch)[0]
+            fits = head(features), score_head(features)
             statistics = self.statistics(*fits, features.response, features.interior(self.bandwidth))
             parts.append([features.variables.where_tested(values) for values in statistics])
         return Statistics(*map(torch.cat, zip(*parts, strict=True)))
 
-    def evaluate(self, function: Function, factors: Tensor, x: Tensor) -> Fit:
-        """A function's values and its smoothed derivative (10)."""
-        return Fit(function(factors, x), smoothed_derivative(partial(function, factors), x, self.bandwidth))
+    def screen(
+        self, regression: RegressionNet, score: ScoreNet, data: DiversifiedFactorDataModule, **settings: object
+    ) -> ScreenResult:
+        """A whole result, whose p-values hold however long the networks trained.
 
-    def targeted(self, regression: Fit, score: Fit, y: Tensor) -> Fit:
-        """(14)–(15): g moved along α to the least square loss."""
-        dot = partial(torch.linalg.vecdot, score.values)
-        step = (dot(y - regression.values) / dot(score.values).clamp(min=1e-20))[..., None]
-        return Fit(regression.values + step * score.values, regression.slopes + step * score.slopes)
-
-    def statistics(
-        self,
-        regression: Fit,
-        score: Fit,
-        y: Tensor,
-        inside: Tensor,
-        rows: Dependence | None = None,
-        tilt_scale: Tensor | None = None,
-    ) -> Statistics:
-        """(17)–(20) from fits (…, n) and the indicator `inside` of the interior set.
-
-        `rows` stands in for independent rows in the standard error; `tilt_scale` (…,) multiplies each variable's t.
+        They are tested on the rows that `data` held out: `p_trained` says whether a variable's head predicts those,
+        and joins the omnibus in `p_value`. `settings` are further ones of `screen`, such as `fdr` and `stepwise`.
         """
-        fit = self.targeted(regression, score, y)
-        errors = y - fit.values
-        variance = (
-            (errors * score.values).square().sum(-1)
-            if rows is None
-            else rows.variances(score.values[:, None], errors)[:, 0]
-        )
-        grid = fit.slopes.new_tensor([self.fixed_tilt, *self.tilts, *(-tilt for tilt in self.tilts)])
-        tilts = grid if tilt_scale is None else grid * tilt_scale[..., None]
-        truncated = self.truncation * torch.tanh(fit.slopes / self.truncation) * inside
-        sums = torch.stack([(tilt[..., None] * truncated).exp_().sub_(1).sum(-1) for tilt in tilts.unbind(-1)], -1)
-        studentised = sums / tilts / variance.sqrt().clamp(min=1e-20)[..., None]
-        weights = torch.softmax(-grid[1:].square(), 0)
-        ranged = studentised[..., 1:]
-        return Statistics(studentised[..., 0].abs(), ranged.abs().amax(-1), ranged.square() @ weights)
+        self._check(regression, score, data)
+        for name in FIXED_BY_THE_NETWORKS & settings.keys():
+            require(False, f"{name} is settled by the networks and their DataModule, and cannot be set here.")
+        conditioning, untouched = regression.conditioning, regression.untouched
+        spare = untouched - conditioning.projector.basis.shape[1]
+        require(spare >= 2 * SPARE_ROWS, f"{untouched} held-out rows are too few to test on: raise held_out.")
+        fixed = asdict(regression.settings) | {"head": "solved", "serial": data.serial, "n_factors": data.n_factors}
+        chosen, job = ScreenSettings.from_keywords(fixed | settings), Job()
+        if chosen.stepwise:
+            design = replace(conditioning.design, sharpened=data.sharpened_factors().to(regression.device))
+            conditioning = replace(conditioning, design=design)
+        model = calibrated(assembled(data, Given(), chosen, [conditioning]), data.sample.to(regression.device), job)
 
-    def cross_validated(
-        self,
-        fit: Callable[[Tensor], Function],
-        factors: Tensor,
-        x: Tensor,
-        y: Tensor,
-        folds: Tensor | None = None,
-        bandwidths: Sequence[float] = (0.3, 0.5, 0.7, 1.0, 1.4),
-    ) -> Self:
-        """The tester whose bandwidth gives the smoothed regression function its least held-out square error.
+        table, trained = sweep(model, data.candidates, job), self._on_held_out_rows(regression, score, data, chosen)
+        trained = trained.set_axis(table.index).where(table["status"] == "ok", axis=0)
+        table["p_trained"] = trained.pop("p_trained")
+        table["p_value"] = with_second_opinion(table["p_value"], table["p_trained"], DeepHead.omnibus_share)
+        table.update(trained)
+        result = follow_up(model, data.candidates, table, job)
+        history = pd.DataFrame(regression.history + score.history, columns=result.history.columns)
+        note = f"Your networks were tested on {untouched} rows that they never saw. A retest uses solved heads."
+        history = pd.concat([result.history, history], ignore_index=True) if len(history) else result.history
+        return replace(result, history=history, remarks=(*result.remarks, note))
 
-        `fit` trains a regression function on the rows that a boolean mask (n,) keeps. `folds` (n,) numbers the folds.
-        """
-        folds = torch.arange(x.shape[-1], device=x.device) % 5 if folds is None else folds
-        errors = x.new_zeros(len(bandwidths))
-        for fold in folds.unique():
-            function = partial(fit(folds != fold), factors)
-            for place, bandwidth in enumerate(bandwidths):
-                errors[place] += (y - smoothed(function, x, bandwidth))[..., folds == fold].square().sum()
-        return replace(self, bandwidth=bandwidths[int(errors.argmin())])
+    def _check(self, regression: RegressionNet, score: ScoreNet, data: DiversifiedFactorDataModule) -> None:
+        alike = regression.bandwidth == score.bandwidth == self.bandwidth
+        require(alike, "The networks and the tester differ in bandwidth.")
+        for net in regression, score.to(regression.device):
+            net.eval().adopt(data)
+        require(regression.counts == score.counts, "The two networks were trained on blocks of different sizes.")
+
+    @torch.no_grad()
+    def _on_held_out_rows(
+        self, regression: RegressionNet, score: ScoreNet, data: DiversifiedFactorDataModule, settings: ScreenSettings
+    ) -> pd.DataFrame:
+        """`p_trained`, and the paper's statistics and p-values, for which the other rows are gaps."""
+        conditioning, parts = regression.conditioning, []
+        is_seen = conditioning.order.argsort() < len(conditioning.order) - regression.untouched
+        wanted = SolvedHead.null_draws(len(is_seen)) if settings.null_draws == "auto" else settings.null_draws
+        draws = torch.arange(-(-wanted // sum(regression.counts)), device=is_seen.device) * sum(regression.counts)
+        for batch in data.predict_dataloader():
+            (head, features), score_head = regression.prepare(batch), score.prepare(batch)[0]
+            values, observed, *_ = features.variables.block
+            unseen = ~is_seen if observed is None else observed & ~is_seen
+            features = Features(standardise(values.where(unseen, torch.nan)), conditioning)
+            places = torch.as_tensor(batch[0], device=draws.device)
+            parts.append(self._measures(head, score_head, features, draws[:, None] + places))
+        measures = {name: values.cpu() for name, values in joined(parts).items()}
+        pooled = measures["has_derivative"]
+        pools = pools_of({name: measures[f"null_{name}"][pooled] for name in Statistics._fields})
+        calibration, columns = Calibration(settings, self.bandwidth, pools), {}
+        for name in Statistics._fields:
+            columns[f"stat_{name}"] = measures[name].double().where(pooled, torch.nan)
+            columns[f"p_{name}"] = calibration.p_values(name, measures[name]).where(pooled, torch.nan)
+        columns["p_trained"] = measures["p_trained"]
+        return pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+
+    def _measures(self, head: Head, score_head: Head, features: Features, draws: Tensor) -> Measures:
+        """Each trained head is one feature, whose weight is fitted to the response and to the null `draws` (·, B)."""
+        conditioning, inside = features.conditioning, features.interior(self.bandwidth)
+        learnt, score = (_unit_fit(each, features) for each in (head, score_head))
+
+        def statistics(response: Tensor) -> Statistics:
+            weight = torch.linalg.vecdot(learnt.values, response)[:, None] / features.variables.count[:, None]
+            fit = Fit(weight * learnt.values, weight * learnt.slopes)
+            return self.statistics(fit, score, response, inside, features.noise.rows)
+
+        units, noise = conditioning.design.units, features.noise
+        nulls = [statistics(noise.null_responses(features.response, units, each, conditioning.seed)) for each in draws]
+        test = ScoreTest(conditioning, learnt.values[:, None], features.response, [Component([0], (0,), 1)])
+        variables = features.variables
+        return {
+            **statistics(features.response)._asdict(),
+            **{f"null_{name}": torch.stack(each, 1) for name, *each in zip(Statistics._fields, *nulls, strict=True)},
+            "p_trained": variables.where_tested(test.log_p_values[:, 0].exp()).nan_to_num(0.5),
+            "has_derivative": variables.has_derivative & (variables.status_codes == 0),
+        }
+
+
+def _unit_fit(head: Head, features: Features) -> Fit:
+    """What the heads learnt of their variables, and not of the factors alone, scaled to a mean square of one.
+
+    A head that stayed at zero gives way to the variable's trend.
+    """
+    values, slopes = head.centred(features), head.slopes(features)
+    is_idle = values.norm(dim=1, keepdim=True) < 1e-6
+    values, slopes = torch.where(is_idle, features.projector(features.scores), values), slopes + is_idle
+    size = (values.square().sum(1) / features.variables.count.clamp(min=1)).sqrt().clamp(min=1e-12)[:, None]
+    return Fit(values / size, slopes / size)

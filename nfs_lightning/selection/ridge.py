@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
 from nfs_lightning.errors import InputError
 from nfs_lightning.inference.check_loss import check_loss, fit_quantile, robust_spread, smoothed_check_loss
 from nfs_lightning.inference.newton import Minimum
+from nfs_lightning.runtime.double_module import DoubleModule
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
@@ -109,7 +109,7 @@ class RidgeSolution(NamedTuple):
         return all(minimum.converged for minimum in self.minima)
 
 
-class QuantileRidge(pl.LightningModule):
+class QuantileRidge(DoubleModule):
     """Minimises mean ℓ(y − b − xᵀβ) + λ‖β‖² at each quantile, with a free intercept b.
 
     The loss sees x with unit variance and y over its robust spread, so `penalty` (λ) and `bandwidth` have no units.

@@ -20,6 +20,17 @@ class DeviceSettings(Settings):
         self.require_whole(devices=1, num_nodes=1)
 
 
+def started_processes() -> tuple[str, int]:
+    """The outside launcher that started this process, if any, and how many it started.
+
+    A batch script sees SLURM_NTASKS too, but only srun starts that many, and it alone counts the tasks of a step.
+    """
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return "torchrun", int(os.environ["WORLD_SIZE"])
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS")
+    return ("srun", int(tasks)) if tasks else ("", 1)
+
+
 @dataclass(frozen=True)
 class SetSettings(Settings):
     """Sets of variables to test as well."""
@@ -39,6 +50,7 @@ class DesignSettings(Settings):
 @dataclass(frozen=True)
 class RetestSettings(Settings):
     join: bool = option(False, "Report the checkpoint's variables too, with q-values over both.")
+    head: str | None = option(None, "If the screen's heads were your own network, that network, as module:Class.")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,26 @@
 """Settings of the screening test."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from nfs_lightning.settings.declaration import Settings, option, require
+
+OWN = "own"
+"""In the settings of a result, this stands for a trunk or head that the user gave."""
+
+
+def is_import_path(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"(\w+\.)*\w+[.:]\w+", value))
 
 
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
     """The per-variable regression and score networks."""
 
-    head: Literal["solved", "deep"] = option("solved", "Solved output layers (fast), or a deep network per variable.")
+    head: str = option(
+        "solved", "solved: output layers (fast). deep: a network per variable. Or your own, as module:Class."
+    )
     depth: int = option(2, "Hidden layers of a deep head.")
     width: int = option(16, "Units in each hidden layer of a deep head.")
     steps: int = option(150, "Adam steps for a deep regression head.")
@@ -22,6 +32,10 @@ class NetworkSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole(depth=1, width=1, steps=1, score_steps=1, seed=0)
+        require(
+            self.head in ("solved", "deep", OWN) or is_import_path(self.head),
+            f"head must be 'solved', 'deep', your own network or its import path, not {self.head!r}.",
+        )
         in_range = self.bandwidth == "cv" or 0.05 <= self.bandwidth <= 2
         require(in_range, f"bandwidth must be cv or in [0.05, 2], not {self.bandwidth!r}.")
 
@@ -52,7 +66,10 @@ class ScreenSettings(NetworkSettings):
         "Add a test of interaction with these: covariates, factor_1, factor_2, ..., or factors for the leading ones.",
     )
     top_pairs: int = option(0, "Test every pair among this many top hits for interaction.")
-    trunk: bool = option(True, "Fit the factors' effect once. Without it, deep heads see raw inputs, as in the paper.")
+    trunk: bool | str = option(
+        True,
+        "Fit the factors' effect once; by your own network if you name it, as module:Class. --no-trunk is the paper's way.",
+    )
     trunk_steps: int | Literal["auto"] = option("auto", "Training steps of the shared trunk.")
     calibration: Literal["pooled", "asymptotic"] = option(
         "pooled", "Compare statistics with simulated nulls, or with the paper's normal limit (too liberal)."
@@ -69,7 +86,11 @@ class ScreenSettings(NetworkSettings):
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
         require(self.top_pairs <= 100, f"top_pairs may be at most 100, not {self.top_pairs}.")
         require(
-            self.trunk or (self.head, self.calibration) == ("deep", "asymptotic"),
+            self.trunk in (True, False, OWN) or is_import_path(self.trunk),
+            f"trunk must be True or False, your own network, its import path or predictions, not {self.trunk!r}.",
+        )
+        require(
+            self.trunk or (self.head != "solved" and self.calibration == "asymptotic"),
             "trunk=False is the paper's literal recipe: it needs head='deep' and calibration='asymptotic'.",
         )
         higher_order = self.curvature or self.interact_with or self.top_pairs

@@ -1,0 +1,70 @@
+"""From a DataModule to what every variable is tested against: for `screen`, and for networks under a user's Trainer."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from torch import Tensor
+
+from nfs_lightning.runtime.blocks import Share
+from nfs_lightning.screening.background import Kinship
+from nfs_lightning.screening.components import Panel
+from nfs_lightning.screening.conditioning import Conditioning, Kin, condition, unconditioned
+from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.design import Design
+from nfs_lightning.screening.families import Family, families_of
+from nfs_lightning.screening.given import Given
+from nfs_lightning.screening.higher_order import check_partners
+from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.sampling import with_averaged_sandwich
+from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.screen import ScreenSettings
+
+SAMPLED_CELLS, FEWEST_SAMPLED = 2**22, 2048
+
+
+def null_models(
+    data: DiversifiedFactorDataModule, given: Given, settings: ScreenSettings, learners: Learners
+) -> list[Conditioning]:
+    """For the mean of the module's target, or for each quantile."""
+    require(
+        not (learners.has_fixed_trunk and given.separates_signals),
+        "Each variable is tested given all the others, so each needs a trunk of its own: give a network as the trunk, "
+        "or set given='factors'.",
+    )
+    design = given.design(data.design, data.candidates)
+    check_partners(design, settings)
+    if settings.stepwise:
+        design = replace(design, sharpened=data.sharpened_factors())
+    background = _background(data, settings)
+    return [
+        null_model(design, family, settings, learners, data.sample, background)
+        for family in families_of(design, settings)
+    ]
+
+
+def null_model(
+    design: Design,
+    family: Family,
+    settings: ScreenSettings,
+    learners: Learners,
+    sample: Tensor | None = None,
+    background: Kin | None = None,
+) -> Conditioning:
+    """The trunk and the model of the noise, checked on a `sample` (·, n) of the columns or else on stand-ins."""
+    if not settings.trunk:
+        return unconditioned(design, family, settings.seed)
+    conditioning = condition(design, family, learners.trunk_of(settings), settings.serial, background, settings.seed)
+    return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample)
+
+
+def _background(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
+    """With no factors the user asks for plain associations, so a background is looked for only if it is forced."""
+    always = settings.background == "always"
+    is_plain = data.has_plain_rows and settings.serial != "always"
+    require(is_plain or not always, "A background cannot go with clusters, fixed effects, weights or serial='always'.")
+    if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
+        return None
+    places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
+    kinship = cache(lambda: Kinship.of(Panel(data.candidates, Share(data.share.device)), data.factors.folds))
+    return Kin(None if always else data.candidates.take_columns(np.sort(places)), kinship)

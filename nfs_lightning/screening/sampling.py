@@ -1,0 +1,57 @@
+"""A fixed sample of the variables, from which to learn what holds for them all."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.screening.conditioning import Conditioning
+from nfs_lightning.screening.datamodule import sample_size
+from nfs_lightning.screening.features import Features, features_at_once
+from nfs_lightning.screening.omnibus import components
+from nfs_lightning.screening.score_test import whiten
+from nfs_lightning.screening.variables import Variables
+
+
+def sampled_features(sample: Tensor, conditioning: Conditioning) -> Iterator[Features]:
+    for part in sample.split(features_at_once(conditioning)):
+        yield Features(standardise(part), conditioning)
+
+
+def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Conditioning:
+    """Mend what the model of the variance misses, by each feature's sandwich averaged over a `sample` (·, n).
+
+    Features are taken as the omnibus tests them, each given those before it, and count by the rows that they rest on.
+    One that hardly any variable has borrows the trend's excess. Each variable's own trend is fitted first, so no one
+    effect moves it.
+    """
+    testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
+    totals = []
+    for features in sampled_features(topped_up(sample[testable], conditioning), conditioning):
+        line = features.values[:, 0]
+        errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
+        whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
+        whitened = whitening @ features.values
+        weights = kept / whitened.square().square().sum(2).clamp(min=1e-12)
+        totals.append(torch.stack([features.noise.rows.variances(whitened, errors) * weights, weights]).sum(1))
+    (ratios, weights), n = torch.stack(totals).sum(0), sample.shape[1]
+    excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
+    least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
+    return replace(conditioning, excess=excess.clamp(min=min(least, 1)))
+
+
+def topped_up(sample: Tensor, conditioning: Conditioning) -> Tensor:
+    """The sample, with normal stand-ins for any columns that it lacks. Their common parts are of every size, and their
+    own parts share the rows' volatility and half of the noise's dependence."""
+    design, n = conditioning.design, sample.shape[1]
+    count = max(sample_size(n) // 2 - len(sample), 0)
+    if not count:
+        return sample
+    shape, generator = (count, 2 * n + len(design.leading)), torch.Generator().manual_seed(0)
+    draws = torch.randn(shape, generator=generator, dtype=torch.float32).to(sample.device)
+    dependent = standardise(conditioning.noise.rows.colour(draws[:, design.units]).double()).values
+    own = standardise((dependent + draws[:, n + design.ranks]) * (design.volatility.sum(0) / 2).exp()).values
+    common = standardise(draws[:, 2 * n :].double() @ design.inputs[design.leading]).values
+    return torch.cat([sample, own + torch.linspace(0, 2, count, dtype=own.dtype).to(own)[:, None] * common])
