@@ -33,6 +33,15 @@ class Notation:
     ids: pd.Index | None = None
     """What names each row where no line does."""
 
+    def words(self, cells: pd.Series) -> pd.Series:
+        """Cells of any type as trimmed text, with NaN for a gap."""
+
+        def spell(cell: object) -> str:
+            return str(cell).replace(".", self.decimal) if isinstance(cell, float) else str(cell).strip()
+
+        words = cells.astype(object).map(spell, na_action="ignore")
+        return words.where(~words.isin(self.gap_words))
+
     def parse(self, words: Iterable[str]) -> np.ndarray:
         """The number that each word spells, or NaN."""
         if mark := _THOUSANDS_MARKS.get(self.thousands):
@@ -65,14 +74,25 @@ class Variable:
     """Set for numbers mixed with words, which can label rows or clusters but cannot be measured."""
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_whole(self) -> bool:
+        return np.array_equal(self.values, self.values.round(), equal_nan=True)
+
+    @property
+    def n_distinct(self) -> int:
+        return pd.Series(self.values).nunique()
+
     def measured(self) -> np.ndarray:
         """The values, for use as a response, covariate or candidate."""
         if self.fault:
             raise InputError(self.fault)
         return self.values
 
+    def has_values_of(self, other: Self) -> bool:
+        return np.array_equal(self.values, other.values, equal_nan=True)
+
     def is_same_as(self, other: Self) -> bool:
-        return self.name == other.name and np.array_equal(self.values, other.values, equal_nan=True)
+        return self.name == other.name and self.has_values_of(other)
 
     def take(self, positions: np.ndarray) -> Self:
         """The rows at `positions`, with a gap for −1."""
@@ -95,7 +115,7 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
     if cells.dtype.kind == "m":
         return Variable(name, "numbers", (cells / pd.Timedelta(days=1)).to_numpy(dtype=np.float64, na_value=np.nan))
 
-    codes, words = distinct_words(cells, notation)
+    codes, words = pd.factorize(notation.words(cells).to_numpy())
     fault = None
     if not isinstance(cells.dtype, pd.CategoricalDtype):
         numbers = notation.parse(words)
@@ -129,19 +149,6 @@ def _as_number(word: str) -> float:
         return np.nan if "_" in word else float(word.replace("−", "-"))  # Python would read the id 1_2 as 12
     except ValueError:
         return _TRUTH.get(word.lower(), np.nan)
-
-
-def distinct_words(cells: pd.Series, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's position (−1 for a gap) among the distinct cells, and those as trimmed text."""
-    try:
-        codes, distinct = pd.factorize(cells.astype(object).to_numpy())
-    except TypeError:  # lists or dictionaries in the cells
-        codes, distinct = pd.factorize(cells.map(str).to_numpy(dtype=object))
-    spelt = (str(cell).replace(".", notation.decimal) if isinstance(cell, float) else str(cell) for cell in distinct)
-    words = np.array([word.strip() for word in spelt], dtype=object)
-    gap_words = frozenset(notation.gap_words)
-    filled = np.array([word not in gap_words for word in words], dtype=bool)
-    return np.append(np.where(filled, filled.cumsum() - 1, -1), -1)[codes], words[filled]
 
 
 def _find_fault(

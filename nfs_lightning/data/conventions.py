@@ -8,10 +8,10 @@ from itertools import islice, product
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import GAP_WORDS, Notation, Variable, distinct_words
+from nfs_lightning.data.cells import GAP_WORDS, Notation, Variable
 from nfs_lightning.data.columns import as_slice, equal_to_any, find_gap_codes, read_array
 from nfs_lightning.data.dates import as_dates, plain_labels
-from nfs_lightning.data.ids import LABEL_NAME
+from nfs_lightning.data.ids import LABEL_NAME, is_named
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
@@ -30,20 +30,18 @@ def transposed(table: Table, name_column: str | None) -> Table:
         names = pd.RangeIndex(table.n_rows) if table.index is None else table.index
 
     values = np.hstack(list(table.blocks()), dtype=np.float64)
-    words: dict[int, dict[int, str]] = {}
-    for position in sorted(table.text.keys() - {name_position}):
-        codes, distinct = distinct_words(table.text[position], table.notation)
-        values[:, position] = np.append(table.notation.parse(distinct), np.nan)[codes]
-        worded = np.flatnonzero(np.isnan(values[:, position]) & (codes >= 0))
-        words[position] = dict(zip(worded.tolist(), distinct[codes[worded]], strict=True))
+    is_word = np.zeros(values.shape, dtype=bool)
+    for position in table.text.keys() - {name_position}:
+        words = table.notation.words(table.text[position])
+        values[:, position] = table.notation.parse(map(str, words))
+        is_word[:, position] = words.notna() & np.isnan(values[:, position])
     # Among observations that are numbers, a column of words alone describes the variables.
-    wordy = [position for position in words if words[position] and np.isnan(values[:, position]).all()]
+    wordy = np.flatnonzero(is_word.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
     described = wordy if len(wordy) < len(table.names) / 2 else []
     kept = [position for position in range(len(table.names)) if position != name_position and position not in described]
-    text = {
-        row: pd.Series([words.get(position, {}).get(row, values[row, position]) for position in kept], dtype=object)
-        for row in sorted({row for position in kept for row in words.get(position, ())})
-    }
+    worded = np.flatnonzero(is_word[:, kept].any(axis=1)).tolist()
+    cells = [table.cells(position).iloc[worded].tolist() for position in kept] if worded else []
+    text = dict(pd.DataFrame(cells, columns=worded, dtype=object))
 
     ids = None if isinstance(table.names, pd.RangeIndex) else plain_labels(table.names[kept])
     if ids is not None and ids.has_duplicates:
@@ -117,8 +115,8 @@ def _find_names(table: Table, name_column: str | None) -> int | None:
     first = table.variable(0)
     if isinstance(table.names, pd.RangeIndex):
         return None if first.kind == "numbers" else 0
-    whole_and_distinct = np.array_equal(np.unique(np.round(first.values)), np.sort(first.values))
-    return 0 if first.kind != "numbers" or whole_and_distinct or LABEL_NAME.fullmatch(str(table.names[0])) else None
+    are_ids = first.is_whole and first.n_distinct == table.n_rows
+    return 0 if first.kind != "numbers" or are_ids or is_named(first.name, LABEL_NAME) else None
 
 
 def _blanked(table: Table, find: Callable[[np.ndarray], np.ndarray]) -> Table:

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
-_QUARTER = re.compile(r"^(?:(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4}))$", re.IGNORECASE)
-_COMPACT = re.compile(r"(1[89]|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
-_DATE_LIKE = re.compile(r"\d{4}[mM]\d\d?|[^\W_]{1,9}[-/., ]+[^\W_]{1,9}([-/., ]+\d{2,4}( [\d:]+( [AP]M)?)?)?")
+_QUARTER = re.compile(r"(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4})", re.IGNORECASE)
+_COMPACT = re.compile(r"((?:1[89]|20)\d\d)(\d\d)(\d\d)?")
 _BREAK = re.compile(r"[-/., ]+")
 _DAYS = (
     *("%Y %m %d", "%m %d %Y", "%d %m %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d"),
@@ -40,21 +39,20 @@ def _attempts(words: pd.Index) -> Iterator[pd.DatetimeIndex]:
     first = words[0]
     if _ISO.match(first):
         yield pd.to_datetime(words, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
-    elif _QUARTER.match(first):
-        yield pd.to_datetime(words.str.replace(_QUARTER, _first_month, regex=True), format="%Y %m", errors="coerce")
-    elif _COMPACT.fullmatch(first):
-        if all(len(word) == len(first) and _COMPACT.fullmatch(word) for word in words):
-            yield pd.to_datetime(words, format="%Y%m" if len(first) == 6 else "%Y%m%d", errors="coerce")
-    elif _DATE_LIKE.fullmatch(first) and re.search(r"\d\d", first):
+    elif re.search(r"\d\d", first):
         for spelling in _FORMATS:
             with suppress(ValueError):
-                datetime.strptime(_BREAK.sub(" ", first), spelling)
-                dates = pd.to_datetime(words.str.replace(_BREAK, " ", regex=True), format=spelling, errors="coerce")
+                datetime.strptime(_spaced(first), spelling)
+                dates = pd.to_datetime(words.map(_spaced), format=spelling, errors="coerce")
                 yield _in_the_past(dates) if "%y" in spelling else dates
 
 
-def _first_month(quarter: re.Match) -> str:
-    return f"{quarter[1] or quarter[4]} {3 * int(quarter[2] or quarter[3]) - 2}"
+def _spaced(word: str) -> str:
+    """A date with one space between its parts, and a quarter as its first month."""
+    if quarter := _QUARTER.fullmatch(word):
+        return f"{quarter[1] or quarter[4]} {3 * int(quarter[2] or quarter[3]) - 2}"
+    compact = _COMPACT.fullmatch(word)
+    return " ".join(filter(None, compact.groups())) if compact else _BREAK.sub(" ", word)
 
 
 def _in_the_past(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:

@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +22,9 @@ import pyarrow.parquet
 from python_calamine import CalamineError, SheetVisibleEnum
 from scipy import sparse
 
-from nfs_lightning.data.cells import GAP_WORDS, Notation
 from nfs_lightning.data.dataset import MINIMUM_ROWS
-from nfs_lightning.data.ids import LABEL_NAME
-from nfs_lightning.data.layout import (
-    Layout,
-    Split,
-    find_decimal,
-    find_layout,
-    find_separator,
-    is_number,
-    sheet_lines,
-    split_row,
-    split_text,
-    text_lines,
-)
+from nfs_lightning.data.ids import LABEL_NAME, is_named
+from nfs_lightning.data.layout import Layout, is_number, sheet_layout, text_layout
 from nfs_lightning.data.objects import arrow_table, as_table
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, positions_named
@@ -66,18 +53,11 @@ def load_file(path: Path, settings: ReadingSettings) -> Any:
 
 
 def _load_text(path: Path, settings: ReadingSettings) -> Table:
-    lines = text_lines(_read_lines(path), settings)
-    separator = find_separator(lines)
-    if separator == " ":
-        lines = [line._replace(content=" ".join(line.content.split())) for line in lines]
-    split = partial(split_text, separator)
-    layout = find_layout(lines, split, settings)
-    notation = _notation(layout, split, settings, may_be_either=separator == ";")
+    layout = text_layout(_read_lines(path), settings)
     # Possible ids are read as text, which keeps their leading zeros and all their digits.
-    names = pd.Index(layout.names or [])
-    labels = [0, *(position for position, name in enumerate(names) if name and LABEL_NAME.fullmatch(name))]
-    labels += positions_named(names, settings.id) if settings.id else []
-    return _laid_out(_parse(layout, separator, notation, labels).to_pandas(), layout, notation)
+    labels = [0, *(position for position, name in enumerate(layout.names) if name and is_named(name, LABEL_NAME))]
+    labels += positions_named(layout.names, settings.id) if settings.id else []
+    return _laid_out(_parse(layout, labels).to_pandas(), layout)
 
 
 def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
@@ -90,11 +70,11 @@ def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
     assumed = len(sheets) > 1 and settings.sheet is None
     if assumed and max(grid.shape) < MINIMUM_ROWS:
         raise InputError(f"The first sheet is too small to be the data. Choose among {listed(sheets)} with --sheet.")
-    layout = find_layout(sheet_lines(grid.tolist(), settings), split_row, settings)
+    layout = sheet_layout(grid.tolist(), settings)
     cells = grid[[row.number - 1 for row in layout.rows]]
     frame = pd.DataFrame(np.where(cells == "", np.nan, cells)).infer_objects()
     notes = [f"Read the sheet {quoted(sheet)}; --sheet chooses among {listed(sheets)}."] if assumed else []
-    return _laid_out(frame, layout, _notation(layout, split_row, settings)).noting(*notes)
+    return _laid_out(frame, layout).noting(*notes)
 
 
 def _load_parquet(path: Path, settings: ReadingSettings) -> Table:
@@ -194,53 +174,44 @@ def _choose_sheet(sheets: list[str], visible: list[str], wanted: str | None) -> 
     return by_number[wanted or "1"]
 
 
-def _notation(layout: Layout, split: Split, settings: ReadingSettings, may_be_either: bool = False) -> Notation:
-    decimal = {",": ".", ".": ","}.get(settings.thousands, settings.decimal)
-    if decimal == "auto":
-        decimal = find_decimal(layout.rows, split, may_be_either and settings.thousands == "none")
-    lines = np.array([row.number for row in layout.rows])
-    return Notation(decimal, settings.thousands, (*GAP_WORDS, *settings.na_values), lines)
-
-
-def _parse(layout: Layout, separator: str, notation: Notation, as_text: list[int]) -> pa.Table:
+def _parse(layout: Layout, as_text: list[int]) -> pa.Table:
     body = io.BytesIO()
     body.writelines(f"{row.content}\n".encode() for row in layout.rows)
-    keys = [str(position) for position in range(layout.width)]
+    keys, first = [str(position) for position in range(len(layout.names))], layout.rows[0]
 
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         return pyarrow.csv.read_csv(
             pa.BufferReader(body.getbuffer()),
             pyarrow.csv.ReadOptions(column_names=keys, block_size=body.tell() + 1),
-            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ParseOptions(delimiter=first.separator),
             pyarrow.csv.ConvertOptions(
                 column_types=types | {keys[position]: pa.string() for position in as_text},
-                null_values=notation.gap_words,
-                decimal_point=notation.decimal,
+                null_values=layout.notation.gap_words,
+                decimal_point=layout.notation.decimal,
             ),
         )
 
     # Inferring each column's type costs more than parsing it, so first trust the types of the first row.
-    first_row = split_text(separator, layout.rows[0].content)
     with suppress(pa.ArrowInvalid):
-        return read({key: pa.float64() for key, cell in zip(keys, first_row, strict=False) if is_number(cell)})
+        return read({key: pa.float64() for key, cell in zip(keys, first.cells, strict=False) if is_number(cell)})
     try:
         return read({})
     except pa.ArrowInvalid:
         for row in layout.rows:
-            if (count := len(split_text(separator, row.content))) != layout.width:
+            if len(row.cells) != len(keys):
                 raise InputError(
-                    f"Line {row.number} has {counted(count, 'cell')} where the table has {layout.width:,}: "
+                    f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has {len(keys):,}: "
                     f"{quoted(row.content)}. Correct it, or choose the table's lines with --lines."
                 ) from None
         raise
 
 
-def _laid_out(cells: pd.DataFrame, layout: Layout, notation: Notation) -> Table:
+def _laid_out(cells: pd.DataFrame, layout: Layout) -> Table:
     """The cells under their names, without the columns that have neither a name nor a value."""
-    names = pd.RangeIndex(layout.width) if layout.names is None else pd.Index(layout.names)
-    nameless = np.flatnonzero(names == "")
-    if empty := [place for place in nameless if cells.iloc[:, place].astype("string").str.strip().eq("").all()]:
+    names, nameless = layout.names, np.flatnonzero(layout.names == "")
+    if empty := [place for place in nameless if layout.notation.words(cells.iloc[:, place]).isna().all()]:
         cells, names = cells.drop(columns=cells.columns[empty]), names.delete(empty)
     if len(nameless):
         names = pd.Index([name or (f"Unnamed: {place}" if place else "") for place, name in enumerate(names)])
-    return replace(as_table(cells), names=names, has_index=False, notation=notation, notes=layout.notes, from_text=True)
+    table = replace(as_table(cells), names=names, has_index=False, notation=layout.notation, from_text=True)
+    return table.noting(*layout.notes)

@@ -12,7 +12,7 @@ import pandas as pd
 from nfs_lightning.data.cells import Variable, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
-from nfs_lightning.data.table import Table
+from nfs_lightning.data.table import Table, folded
 from nfs_lightning.errors import InputError
 
 NEARLY_UNIQUE = 0.9
@@ -26,7 +26,7 @@ _UNIT_NAME = r"firm|company|bank|country|state|county|city|region|school|store|u
 CODE_NAME = rf"{_UNIT_NAME}|{_DATE_NAME}|quarter|month|industry|sector|site|batch|plate|group|(.*[_. ])?(code|fips|zip)"
 """Names under which whole numbers are more often labels than amounts."""
 _NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
-LABEL_NAME = re.compile("|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME]), re.IGNORECASE)
+LABEL_NAME = "|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME])
 """The names that can make a column of numbers a label."""
 
 
@@ -130,10 +130,8 @@ def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
     if not table.may_hold_labels:
         return
 
-    named = {}
-    if table.names.dtype.kind not in "iuf":
-        named = {position: name for position, name in enumerate(table.names.tolist()) if is_named(name, LABEL_NAME)}
-    calendar = _calendar_label(table, {name.strip().casefold(): position for position, name in named.items()})
+    named = _named_like(table, LABEL_NAME)
+    calendar = _calendar_label(table, {folded(table.names[position]): position for position in named})
     if calendar:
         yield calendar
     first = [0] if len(table.names) and isinstance(table.names[0], str) else []
@@ -150,7 +148,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
     if variable.kind == "dates" or is_named(name, _DATE_NAME):
         return Evidence.DATES
 
-    whole = bool((values == np.round(values)).all())
+    whole = variable.is_whole
     if is_named(name, ID_NAME if whole else "id"):
         return Evidence.ID_NAME
     if variable.kind == "words":
@@ -159,7 +157,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
             return Evidence.ID_NAME
         return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, _NO_NAME) else None
 
-    distinct = whole and len(np.unique(values)) == table.n_rows
+    distinct = whole and variable.n_distinct == table.n_rows
     steps = np.unique(np.diff(values))
     if is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
         if isinstance(labels_in(table, position), pd.DatetimeIndex):
@@ -167,7 +165,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         if is_named(name, _PERIOD_NAME):
             return Evidence.DATES if distinct and len(steps) == 1 else None
         counts_rows = isinstance(name, str) and np.array_equal(abs(steps), [1])
-        if counts_rows and values.min() > 1700 and values.max() < 2100:  # years
+        if counts_rows and _are_years(values):
             return Evidence.DATES
         if counts_rows or is_named(name, _NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
             return Evidence.ROW_NUMBERS
@@ -214,8 +212,11 @@ def _panel_unit(table: Table, times: pd.Index | None, likely: list[int], respons
     """The one column, among the `likely` and those named like a unit, that makes a panel with `times`; or none."""
     if times is None or times.is_unique:
         return []
-    named = [position for position, name in enumerate(table.names.tolist()) if is_named(name, _UNIT_NAME)]
-    return [at for at in (*likely, *named) if at not in responses and _is_panel(table.variable(at), times)][:1]
+    return [
+        at
+        for at in likely + _named_like(table, _UNIT_NAME)
+        if at not in responses and _is_panel(table.variable(at), times)
+    ][:1]
 
 
 def _is_panel(unit: Variable, times: pd.Index | None) -> bool:
@@ -233,8 +234,8 @@ def _indexed_panel(table: Table) -> tuple[Variable | None, pd.Index | None]:
     if table.index is not None and all(isinstance(label, tuple) and len(label) == 2 for label in table.index):
         first, second = (pd.Index(level) for level in zip(*table.index, strict=True))
         for units, level in (first, second), (second, first):
-            are_years = level.dtype.kind in "iu" and level.min() > 1700 and level.max() < 2100
-            unit, times = interpret("unit", pd.Series(units), table.notation), level if are_years else as_dates(level)
+            unit = interpret("unit", pd.Series(units), table.notation)
+            times = level if level.dtype.kind in "iu" and _are_years(level) else as_dates(level)
             if _is_panel(unit, times):
                 return unit, times
     return None, None
@@ -266,12 +267,20 @@ def _bad_id(table: Table, label: Label) -> InputError:
 def labels_in(table: Table, position: int) -> pd.Index:
     """A column as labels in their plain spelling, with NaN for a gap."""
     variable = table.variable(position)
-    filled = np.flatnonzero(~np.isnan(variable.values))
-    fractional = variable.kind == "numbers" and (variable.values != np.round(variable.values))[filled].any()
-    if fractional and not is_named(variable.name, ID_NAME):
+    if variable.kind == "numbers" and not variable.is_whole and not is_named(variable.name, ID_NAME):
         return pd.Index(variable.values)  # such as the years 1990.25, 1990.5
+    filled = np.flatnonzero(~np.isnan(variable.values))
     labels = plain_labels(pd.Index(table.cells(position).iloc[filled]))
     return pd.Index(pd.Series(labels, index=filled).reindex(range(table.n_rows))).rename(None)
+
+
+def _named_like(table: Table, pattern: str) -> list[int]:
+    names = [] if table.names.dtype.kind in "iuf" else table.names
+    return [position for position, name in enumerate(names) if is_named(name, pattern)]
+
+
+def _are_years(numbers: np.ndarray | pd.Index) -> bool:
+    return numbers.min() > 1700 and numbers.max() < 2100
 
 
 def _joined(parts: list[pd.Index]) -> pd.Index:
@@ -290,6 +299,5 @@ def identifies(labels: pd.Index) -> bool:
     return labels.is_unique and not labels.hasnans
 
 
-def is_named(name: object, pattern: str | re.Pattern) -> bool:
-    compiled = pattern if isinstance(pattern, re.Pattern) else re.compile(pattern, re.IGNORECASE)
-    return isinstance(name, str) and compiled.fullmatch(name.strip()) is not None
+def is_named(name: object, pattern: str) -> bool:
+    return isinstance(name, str) and re.fullmatch(pattern, name.strip(), re.IGNORECASE) is not None

@@ -57,8 +57,8 @@ def _find_key(table: Table, rows: RowLabels, other: Table, shared: dict[int, int
     """A column of `other` that tells its rows apart, and that `table` has too, by name or as its own labels."""
     possible = range(len(other.names)) if rows.telling and len(other.names) > 1 else shared
     for position in sorted(set(possible) - measured):
-        values = other.variable(position).values
-        if (values % 1 > 0).any() or pd.Series(values).nunique() <= NEARLY_UNIQUE * other.n_rows:
+        column = other.variable(position)
+        if not column.is_whole or column.n_distinct <= NEARLY_UNIQUE * other.n_rows:
             continue
         theirs = labels_in(other, position)
         if position not in shared:

@@ -1,8 +1,5 @@
 """Tell the covariates that are sets of levels from those that are measurements."""
 
-import numpy as np
-import pandas as pd
-
 from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.dataset import MOST_LEVELS, Roles
 from nfs_lightning.data.ids import CODE_NAME, ID_NAME, RowLabels, is_named
@@ -13,7 +10,7 @@ def with_levels_absorbed(roles: Roles, rows: RowLabels) -> tuple[Roles, tuple[st
     """`roles` with the covariates that label rows among the fixed effects, and notes on those and on doubtful ones."""
     covariates, absorbed, moved, doubtful = [], list(roles.absorbed), [], []
     for covariate in roles.covariates:
-        if any(_same_values(covariate, effect) for effect in absorbed):
+        if any(map(covariate.has_values_of, absorbed)):
             continue
         if _needs_absorbing(covariate) and _is_label(covariate, roles, rows):
             absorbed.append(covariate)
@@ -35,23 +32,14 @@ def with_levels_absorbed(roles: Roles, rows: RowLabels) -> tuple[Roles, tuple[st
 
 def _needs_absorbing(covariate: Variable) -> bool:
     """Whether its values repeat, and are more than one line or a few indicators can fit."""
-    count = pd.Series(covariate.values).nunique()
-    return (MOST_LEVELS if covariate.kind == "words" else 2) < count <= len(covariate.values) / 2
+    return (MOST_LEVELS if covariate.kind == "words" else 2) < covariate.n_distinct <= len(covariate.values) / 2
 
 
 def _is_label(covariate: Variable, roles: Roles, rows: RowLabels) -> bool:
-    in_panel = rows.unit is not None and (_same_values(covariate, rows.unit) or covariate.name in rows.time_names)
-    is_cluster = any(_same_values(covariate, cluster) for cluster in roles.clusters)
-    return in_panel or is_cluster or (is_named(covariate.name, ID_NAME) and _is_whole(covariate))
+    in_panel = rows.unit is not None and (covariate.has_values_of(rows.unit) or covariate.name in rows.time_names)
+    is_cluster = any(map(covariate.has_values_of, roles.clusters))
+    return in_panel or is_cluster or (is_named(covariate.name, ID_NAME) and covariate.is_whole)
 
 
 def _looks_like_a_code(covariate: Variable) -> bool:
-    return covariate.kind == "numbers" and _is_whole(covariate) and is_named(covariate.name, CODE_NAME)
-
-
-def _is_whole(variable: Variable) -> bool:
-    return not (variable.values % 1 > 0).any()
-
-
-def _same_values(first: Variable, second: Variable) -> bool:
-    return np.array_equal(first.values, second.values, equal_nan=True)
+    return covariate.kind == "numbers" and covariate.is_whole and is_named(covariate.name, CODE_NAME)

@@ -51,13 +51,10 @@ def as_table(data: Any) -> Table:
 def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.Table]) -> Table:
     """Columns that `fetch` gives by their positions in `schema`. Those that hold numbers are fetched when read."""
     names, saved = pd.Index(schema.names), schema.pandas_metadata or {}
-    parts = saved.get("index_columns", [])  # pandas saves its index as columns, or as the bounds of a range
-    indexed = [names.get_loc(part) for part in parts if isinstance(part, str) and part in names]
-    levels = [cells.to_pandas().rename(None) for cells in fetch(indexed).columns]
-    levels += [range(part["start"], part["stop"], part["step"]) for part in parts if isinstance(part, dict)]
-    index = pd.Index(levels[0]) if len(levels) == 1 else pd.Index(list(zip(*levels, strict=True)))
+    indexed = names.isin([part for part in saved.get("index_columns", []) if isinstance(part, str)])
+    index = _own_labels(fetch(np.flatnonzero(indexed).tolist()).to_pandas().index)
 
-    stored = np.delete(np.arange(len(names)), indexed)
+    stored = np.flatnonzero(~indexed)
     numeric = np.array([any(test(kind) for test in _NUMERIC) for kind in schema.types], dtype=bool)
     # Parquet stores a categorical of numbers as plain numbers, and only what pandas saved says which it was.
     described = saved.get("columns", [])
@@ -71,7 +68,7 @@ def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.
         arrays = [_as_numbers(column) for column in fetch(stored[columns].tolist()).columns]
         return np.stack(arrays).T[as_slice(rows)] if arrays else np.empty((len(rows), 0))
 
-    return Table(reader, names[stored].str.strip(), n_rows, text, _own_labels(index) if len(index) == n_rows else None)
+    return Table(reader, names[stored].str.strip(), n_rows, text, index)
 
 
 def _as_numbers(column: pa.ChunkedArray) -> np.ndarray:

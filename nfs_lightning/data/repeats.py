@@ -23,18 +23,18 @@ OTHERWISE = "Give cluster to choose otherwise, or cluster 'none' for independent
 def implied_clusters(rows: RowLabels) -> tuple[list[Variable], tuple[str, ...]]:
     """The clusters that the rows' labels imply, if any, and a note on them."""
     if rows.unit is not None and rows.times is not None:
-        panel = f"The rows are a panel of {_count(rows.unit):,} values of {quoted(rows.unit.name)} over time"
-        if _count(rows.unit) >= FEWEST_CLUSTERS:
+        panel = f"The rows are a panel of {rows.unit.n_distinct:,} values of {quoted(rows.unit.name)} over time"
+        if rows.unit.n_distinct >= FEWEST_CLUSTERS:
             return [rows.unit], (f"{panel}, so each is a cluster. {OTHERWISE}",)
         dates = Variable("date", "dates", pd.factorize(rows.times, sort=True)[0].astype(float))
         caution = "too few to be clusters. Each date is one instead, which does not allow for dependence over time"
         return [dates], (f"{panel}: {caution}. {OTHERWISE}",)
 
-    finest = max(rows.repeated_ids, key=_count, default=None)
+    finest = max(rows.repeated_ids, key=lambda ids: ids.n_distinct, default=None)
     if finest is None:
         return [], ()
     repeats = f"The id {quoted(finest.name)} repeats"
-    if _count(finest) < FEWEST_CLUSTERS:
+    if finest.n_distinct < FEWEST_CLUSTERS:
         return [], (f"{repeats}, with too few values to be clusters. If its rows are alike, give it to absorb.",)
     alone = -1.0 - np.arange(len(finest.values))  # a row without an id is its own cluster
     codes = np.where(np.isnan(finest.values), alone, pd.factorize(finest.values, sort=True)[0])
@@ -98,7 +98,3 @@ def _pairs(hashes: np.ndarray) -> int:
     """How many pairs of rows agree."""
     sizes = np.bincount(pd.factorize(hashes)[0])
     return int(sizes @ (sizes - 1)) // 2
-
-
-def _count(labels: Variable) -> int:
-    return pd.Series(labels.values).nunique()

@@ -33,15 +33,7 @@ class ReadingSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in "target", "exclude", "condition_on", "na_values":
-            given = getattr(self, name)
-            several = () if given is None else [given] if isinstance(given, str | int | float) else given
-            object.__setattr__(self, name, tuple(map(str, several)))
-        for name in "id", "response", "sheet", "lines":
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, str(getattr(self, name)))
-        require(isinstance(self.lead, int) and self.lead >= 0, f"lead must be 0, 1, 2, …, not {self.lead!r}.")
-        self.require_whole(horizon=1, lags=0)
+        self.require_whole(lead=0, horizon=1, lags=0)
         require(self.thousands != self.decimal, "thousands and decimal must be different marks.")
         self.line_range()
 
