@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -117,17 +117,22 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
     return columns, tuple(notes)
 
 
-class Roles(NamedTuple):
-    """The variables that are not candidates, by the part that they play."""
+@dataclass(frozen=True)
+class Roles:
+    """The variables that are not candidates, by the part that they play, and the notes on reading so far."""
 
     responses: Sequence[Variable]
     covariates: Sequence[Variable] = ()
     clusters: Sequence[Variable] = ()
     absorbed: Sequence[Variable] = ()
     weights: Sequence[Variable] = ()
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str, **changed: Any) -> Self:
+        return replace(self, notes=(*self.notes, *notes), **changed)
 
 
-def assemble(candidates: Columns, roles: Roles, notes: Sequence[str]) -> Dataset:
+def assemble(candidates: Columns, roles: Roles) -> Dataset:
     """Encode variables that are already aligned with the candidates."""
     responses, covariates = roles.responses, roles.covariates
     for variable in responses:
@@ -140,7 +145,6 @@ def assemble(candidates: Columns, roles: Roles, notes: Sequence[str]) -> Dataset
         for variable in responses
         if len(variable.levels) == 2
     ]
-    spellings = [note for role in roles for variable in role for note in variable.notes]
     if roles.absorbed:
         codings.append(f"The fixed effects of {listed([each.name for each in roles.absorbed])} are absorbed.")
     codings += [f"Rows are weighted by {quoted(each.name)}." for each in roles.weights]
@@ -151,7 +155,7 @@ def assemble(candidates: Columns, roles: Roles, notes: Sequence[str]) -> Dataset
         _codes(roles.clusters),
         _codes(roles.absorbed),
         _weights(roles.weights[0], candidates) if roles.weights else None,
-        tuple(dict.fromkeys([*notes, *spellings, *codings])),
+        tuple(dict.fromkeys([*roles.notes, *codings])),
     )
 
 

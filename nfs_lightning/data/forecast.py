@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.dataset import Roles
+from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.timeline import Timeline
 from nfs_lightning.settings.declaration import require
@@ -17,28 +18,19 @@ LONGEST_REACH, PROBES = 1000, 64
 """How many periods ahead a stored response is sought, and on how many rows at first."""
 
 
-class Forecast(NamedTuple):
-    responses: list[Variable]
-    lags: list[Variable]
-    notes: tuple[str, ...]
-
-
-def forecast(
-    targets: Sequence[Variable],
-    covariates: Sequence[Variable],
-    timeline: Timeline,
-    settings: ReadingSettings,
-    inside: np.ndarray,
-) -> Forecast:
+def with_forecast(roles: Roles, rows: RowLabels, settings: ReadingSettings, inside: np.ndarray) -> Roles:
     """Apply `lead`, `horizon` and `lags`, seeing only the rows in the mask `inside`.
 
-    A target that is among the `covariates` is its own lag 0 already.
+    A target that is among the covariates is its own lag 0 already.
     """
+    require(roles.responses, "lead, horizon and lags need a target.")
+    units = roles.clusters if rows.times is None else [*roles.clusters, *roles.absorbed, *filter(None, [rows.unit])]
+    timeline = Timeline.of(len(inside), rows.times, units)
     lead, horizon, periods = settings.lead, settings.horizon, timeline.periods.max(initial=-1) + 1
     reach = lead + horizon - 1 + settings.lags - (lead > 0 and settings.lags > 0)
     require(reach < periods, f"lead, horizon and lags span {reach + 1:,} periods, and the data have {periods:,}.")
-    held = [target.name for target in targets if any(map(target.is_same_as, covariates))]
-    seen = [target.take(np.where(inside, np.arange(len(inside)), -1)) for target in targets]
+    held = [target.name for target in roles.responses if any(map(target.is_same_as, roles.covariates))]
+    seen = [target.take(np.where(inside, np.arange(len(inside)), -1)) for target in roles.responses]
 
     ahead = [timeline.rows_after(step) for step in range(lead, lead + horizon)]
     responses = [each.take(ahead[0]) if horizon == 1 else _mean(each, ahead) for each in seen]
@@ -55,7 +47,7 @@ def forecast(
     notes = [f"Each row is paired with {paired}, {timeline.account}."]
     if lags:
         notes.append(f"Added the target's own values, to be held fixed: {listed([each.name for each in lags])}.")
-    return Forecast(responses, lags, tuple(notes))
+    return roles.noting(*notes, responses=responses, covariates=[*roles.covariates, *lags])
 
 
 def _mean(target: Variable, steps: Sequence[np.ndarray]) -> Variable:

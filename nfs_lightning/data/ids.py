@@ -1,7 +1,7 @@
 """Find the columns that label the rows."""
 
 import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
@@ -63,16 +63,12 @@ class RowLabels:
     """What is followed over time, if the rows are a panel."""
     time_names: tuple[Hashable, ...] = ()
     """The columns that `times` come from."""
-    repeated_ids: tuple[Variable, ...] = ()
-    """Ids that several rows share, where no id tells the rows apart."""
+    repeated_id: Variable | None = None
+    """The id with most values among those that rows share, where no id tells the rows apart."""
 
     @property
     def ids(self) -> pd.Index | None:
         return self.labels if self.labels is not None and identifies(self.labels) else None
-
-    def units(self, given: Sequence[Variable]) -> list[Variable]:
-        """What a forecast might stay within: the labels that the user gave, and then the panel's unit."""
-        return [*given, *filter(None, [self.unit])]
 
     def with_label(self, position: int, labels: pd.Index) -> Self:
         """With one more column known to hold labels, which become the ids if there are no better ones."""
@@ -117,8 +113,9 @@ def label_rows(
     labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
     telling = labels is not None and not (numbered and labels.equals(pd.RangeIndex(1, table.n_rows + 1)))
     time_names = tuple(table.names[list(dated.positions)]) if dated else ()
-    repeated = () if telling and identifies(chosen.values) else tuple(_repeated_ids(table, found, excluded))
-    return RowLabels(labels, times, positions, id_positions, tuple(notes), telling, unit, time_names, repeated)
+    repeated = [] if telling and identifies(chosen.values) else _repeated_ids(table, found, excluded)
+    finest = max(repeated, key=lambda ids: ids.n_distinct, default=None)
+    return RowLabels(labels, times, positions, id_positions, tuple(notes), telling, unit, time_names, finest)
 
 
 def _possible_labels(table: Table, requested: int | None) -> Iterator[Label]:
@@ -212,11 +209,8 @@ def _panel_unit(table: Table, times: pd.Index | None, likely: list[int], respons
     """The one column, among the `likely` and those named like a unit, that makes a panel with `times`; or none."""
     if times is None or times.is_unique:
         return []
-    return [
-        at
-        for at in likely + _named_like(table, _UNIT_NAME)
-        if at not in responses and _is_panel(table.variable(at), times)
-    ][:1]
+    possible = likely + _named_like(table, _UNIT_NAME)
+    return [at for at in possible if at not in responses and _is_panel(table.variable(at), times)][:1]
 
 
 def _is_panel(unit: Variable, times: pd.Index | None) -> bool:

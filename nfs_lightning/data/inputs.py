@@ -11,7 +11,7 @@ from nfs_lightning.data.alignment import match_rows
 from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset, Roles, assemble, candidate_columns
-from nfs_lightning.data.forecast import forecast
+from nfs_lightning.data.forecast import with_forecast
 from nfs_lightning.data.formats import naming
 from nfs_lightning.data.identities import identity_notes
 from nfs_lightning.data.ids import RowLabels
@@ -19,9 +19,9 @@ from nfs_lightning.data.levels import with_levels_absorbed
 from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.data.reading import label_and_join, open_table, read_columns
-from nfs_lightning.data.repeats import implied_clusters, with_copies_clustered
+from nfs_lightning.data.repeats import with_copies_clustered, with_implied_clusters
 from nfs_lightning.data.table import Table, excluded_columns, find_variable, positions_named
-from nfs_lightning.data.timeline import Timeline, in_window
+from nfs_lightning.data.timeline import in_window
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
@@ -75,49 +75,35 @@ def as_dataset(
     require(y is not None or targets, "y is missing. Name the response with --target; in Python, pass it or its name.")
 
     found = [_role(table, rows, argument, keyword) for keyword, argument in {"y": targets, **held}.items()]
-    roles = Roles(*(role.variables for role in found))
-    require(roles.responses, "y has no columns.")
-    require(len(roles.clusters) <= 2, f"cluster must be one or two columns, not {len(roles.clusters)}.")
-    require(len(roles.weights) <= 1, f"weights must be one column, not {len(roles.weights)}.")
+    responses, covariates, clusters, absorbed, weighting = (role.variables for role in found)
+    require(responses, "y has no columns.")
+    require(len(clusters) <= 2, f"cluster must be one or two columns, not {len(clusters)}.")
+    require(len(weighting) <= 1, f"weights must be one column, not {len(weighting)}.")
 
     taken = excluded_columns(table, reading, strict=True).union(*(role.taken for role in found))
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken)
     notes += tuple(note for role in found for note in role.notes)
-
-    return _arranged(candidates, roles, rows, reading, notes, finds_clusters)
+    notes += tuple(note for role in found for variable in role.variables for note in variable.notes)
+    roles = Roles(responses, covariates, clusters, absorbed, weighting, notes)
+    return _arranged(candidates, roles, rows, reading, finds_clusters)
 
 
 def _arranged(
-    candidates: Columns,
-    roles: Roles,
-    rows: RowLabels,
-    reading: ReadingSettings,
-    notes: tuple[str, ...],
-    finds_clusters: bool,
+    candidates: Columns, roles: Roles, rows: RowLabels, reading: ReadingSettings, finds_clusters: bool
 ) -> Dataset:
     """The Dataset, once time and the rows' labels have had their say."""
-    n_rows = candidates.shape[0]
     both = [each.name for each in roles.responses if any(map(each.is_same_as, [*roles.covariates, *roles.absorbed]))]
     require(reading.lead or not both, f"{listed(both)} cannot be both a target and a covariate, except with --lead.")
-    inside, window_notes = in_window(n_rows, rows.times, reading)
-    roles, level_notes = with_levels_absorbed(roles, rows)
-    notes += window_notes + level_notes
+    inside, window_notes = in_window(candidates.shape[0], rows.times, reading)
+    roles = with_levels_absorbed(roles.noting(*window_notes), rows)
     if reading.forecasts:
-        given = roles.clusters if rows.times is None else [*roles.clusters, *roles.absorbed]
-        timeline = Timeline.of(n_rows, rows.times, rows.units(given))
-        ahead = forecast(roles.responses, roles.covariates, timeline, reading, inside)
-        roles = roles._replace(responses=ahead.responses, covariates=[*roles.covariates, *ahead.lags])
-        notes += ahead.notes
-    if finds_clusters:
-        clusters, cluster_notes = implied_clusters(rows)
-        roles, notes = roles._replace(clusters=clusters), notes + cluster_notes
-
-    dataset = assemble(candidates, roles, notes)
+        roles = with_forecast(roles, rows, reading, inside)
+    dataset = assemble(candidates, with_implied_clusters(roles, rows) if finds_clusters else roles)
     if window_notes:
         dataset = dataset.take_rows(np.flatnonzero(inside))
     is_series = rows.times is not None and rows.times.is_unique  # where equal rows are stale values, not copies
-    if finds_clusters and not roles.clusters and not is_series:
+    if finds_clusters and dataset.clusters is None and not is_series:
         dataset = with_copies_clustered(dataset)
     dataset = dataset.in_date_order()
     for target in dataset.responses:

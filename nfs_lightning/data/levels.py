@@ -6,7 +6,7 @@ from nfs_lightning.data.ids import CODE_NAME, ID_NAME, RowLabels, is_named
 from nfs_lightning.data.phrases import listed
 
 
-def with_levels_absorbed(roles: Roles, rows: RowLabels) -> tuple[Roles, tuple[str, ...]]:
+def with_levels_absorbed(roles: Roles, rows: RowLabels) -> Roles:
     """`roles` with the covariates that label rows among the fixed effects, and notes on those and on doubtful ones."""
     covariates, absorbed, moved, doubtful = [], list(roles.absorbed), [], []
     for covariate in roles.covariates:
@@ -27,7 +27,7 @@ def with_levels_absorbed(roles: Roles, rows: RowLabels) -> tuple[Roles, tuple[st
         notes.append(
             f"Taken as numbers, with a straight line each: {listed(doubtful)}. If they are labels, use absorb."
         )
-    return roles._replace(covariates=covariates, absorbed=absorbed), tuple(notes)
+    return roles.noting(*notes, covariates=covariates, absorbed=absorbed)
 
 
 def _needs_absorbing(covariate: Variable) -> bool:

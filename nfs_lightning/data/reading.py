@@ -17,9 +17,9 @@ from nfs_lightning.data.conventions import (
     with_declared_gaps,
     with_gap_codes_blanked,
 )
-from nfs_lightning.data.dataset import DATE_ORDER_NOTE, candidate_columns
+from nfs_lightning.data.dataset import DATE_ORDER_NOTE, Roles, candidate_columns
 from nfs_lightning.data.dates import plain_labels
-from nfs_lightning.data.forecast import forecast
+from nfs_lightning.data.forecast import with_forecast
 from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
 from nfs_lightning.data.joining import join
@@ -34,7 +34,7 @@ from nfs_lightning.data.table import (
     positions_matching,
     require_unique,
 )
-from nfs_lightning.data.timeline import Timeline, in_window
+from nfs_lightning.data.timeline import in_window
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 
@@ -49,21 +49,17 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     settings = ReadingSettings.from_keywords(options)
     table, rows = label_and_join(open_table(path, settings), settings, settings.target, settings.held)
     frame = _as_frame(table, rows, excluded_columns(table, settings, strict=True))
-    targets = [find_variable(table, name, "target")[0] for name in settings.target]
-
-    added = dict(table.annotations)
-    kept = [variable for variable in table.interpreted.values() if variable.name in frame] + [*added.values()]
-    notes = (*table.notes, *rows.notes, *(note for variable in kept for note in variable.notes))
     inside, window_notes = in_window(table.n_rows, rows.times, settings)
-    notes += window_notes
+    targets = [find_variable(table, name, "target")[0] for name in settings.target]
+    ahead = Roles(responses=[])
     if settings.forecasts:
-        require(targets, "lead, horizon and lags need a target.")
         clusters = [find_variable(table, name, "cluster")[0] for name in settings.cluster if name != "none"]
-        ahead = forecast(targets, (), Timeline.of(table.n_rows, rows.times, rows.units(clusters)), settings, inside)
-        added |= {each.name: each for each in (*ahead.responses, *ahead.lags)}
-        notes += ahead.notes
-    for name, variable in added.items():
-        frame[name] = variable.as_array()
+        ahead = with_forecast(Roles(targets, clusters=clusters), rows, settings, inside)
+    for variable in *table.annotations.values(), *ahead.responses, *ahead.covariates:
+        frame[variable.name] = variable.as_array()
+
+    kept = [each for each in (*table.interpreted.values(), *table.annotations.values()) if each.name in frame]
+    notes = (*table.notes, *rows.notes, *(note for each in kept for note in each.notes), *window_notes, *ahead.notes)
     if rows.ids is not None:
         frame.index = rows.ids
     if not inside.all():

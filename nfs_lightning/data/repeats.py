@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Variable
-from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.dataset import Dataset, Roles
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.phrases import counted, listed, quoted
 
@@ -20,25 +20,25 @@ NEGLIGIBLE_INFLATION = 1.05
 OTHERWISE = "Give cluster to choose otherwise, or cluster 'none' for independent rows."
 
 
-def implied_clusters(rows: RowLabels) -> tuple[list[Variable], tuple[str, ...]]:
-    """The clusters that the rows' labels imply, if any, and a note on them."""
+def with_implied_clusters(roles: Roles, rows: RowLabels) -> Roles:
+    """`roles` with the clusters that the rows' labels imply, if any."""
     if rows.unit is not None and rows.times is not None:
         panel = f"The rows are a panel of {rows.unit.n_distinct:,} values of {quoted(rows.unit.name)} over time"
         if rows.unit.n_distinct >= FEWEST_CLUSTERS:
-            return [rows.unit], (f"{panel}, so each is a cluster. {OTHERWISE}",)
+            return roles.noting(f"{panel}, so each is a cluster. {OTHERWISE}", clusters=[rows.unit])
         dates = Variable("date", "dates", pd.factorize(rows.times, sort=True)[0].astype(float))
         caution = "too few to be clusters. Each date is one instead, which does not allow for dependence over time"
-        return [dates], (f"{panel}: {caution}. {OTHERWISE}",)
+        return roles.noting(f"{panel}: {caution}. {OTHERWISE}", clusters=[dates])
 
-    finest = max(rows.repeated_ids, key=lambda ids: ids.n_distinct, default=None)
-    if finest is None:
-        return [], ()
-    repeats = f"The id {quoted(finest.name)} repeats"
-    if finest.n_distinct < FEWEST_CLUSTERS:
-        return [], (f"{repeats}, with too few values to be clusters. If its rows are alike, give it to absorb.",)
-    alone = -1.0 - np.arange(len(finest.values))  # a row without an id is its own cluster
-    codes = np.where(np.isnan(finest.values), alone, pd.factorize(finest.values, sort=True)[0])
-    return [replace(finest, values=codes)], (f"{repeats}, so rows that share it are a cluster. {OTHERWISE}",)
+    if (shared := rows.repeated_id) is None:
+        return roles
+    repeats = f"The id {quoted(shared.name)} repeats"
+    if shared.n_distinct < FEWEST_CLUSTERS:
+        return roles.noting(f"{repeats}, with too few values to be clusters. If its rows are alike, give it to absorb.")
+    alone = -1.0 - np.arange(len(shared.values))  # a row without an id is its own cluster
+    codes = np.where(np.isnan(shared.values), alone, pd.factorize(shared.values, sort=True)[0])
+    clusters = [replace(shared, values=codes)]
+    return roles.noting(f"{repeats}, so rows that share it are a cluster. {OTHERWISE}", clusters=clusters)
 
 
 def with_copies_clustered(dataset: Dataset) -> Dataset:

@@ -114,6 +114,11 @@ def test_a_stored_index_gives_the_ids(tmp_path, index):
     assert list(map(str, read_table(path).index)) == list(map(str, index))
 
 
+def test_a_stored_index_of_named_integers_is_an_id(tmp_path):
+    DATA.set_axis(pd.Index(np.arange(N) // 3, name="patient")).to_parquet(path := tmp_path / "data.parquet")
+    np.testing.assert_array_equal(as_dataset(path, "y").clusters[:, 0], np.arange(N) // 3)
+
+
 def test_levels_that_differ_in_case_or_spacing_are_one(tmp_path):
     regions = ["East", "Far West"] * 15
     frame = DATA.assign(region=["EAST", "far  west", *regions[2:]], y=["Yes", "no", "yes"] * 10)
