@@ -15,6 +15,7 @@ GAP_CODES = {-9.0: -4.5, -99.0: -50.0, -99.99: -90.0, -999.99: -900.0, -999.0: -
 COULD_BE_MEASURED = (-9.0, -99.0)
 """Data can hit these by chance, so one alone is a code only in a column with no other negative value."""
 LARGEST_GAP_CODE = max(GAP_CODES) + 1e-4
+CELLS_AT_A_TIME = 2**20
 
 Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps stored row positions (n,) and stored column positions (k,) to their values (n, k)."""
@@ -34,6 +35,8 @@ class Columns:
     levels: Mapping[Hashable, tuple[str, ...]] = field(default_factory=dict)
     all_rows: np.ndarray | None = None
     """The stored rows before any were taken. A code for a gap is judged against them all."""
+    annotations: pd.DataFrame | None = None
+    """What is known about each variable, as numbers or plain text with NaN for a gap. It is indexed by `names`."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,7 +59,9 @@ class Columns:
         return replace(self, stored_rows=self.stored_rows[positions], ids=ids, all_rows=all_rows)
 
     def take_columns(self, positions: np.ndarray | slice) -> Self:
-        return replace(self, stored_columns=self.stored_columns[positions], names=self.names[positions])
+        stored, names = self.stored_columns[positions], self.names[positions]
+        annotations = None if self.annotations is None else self.annotations.iloc[positions]
+        return replace(self, stored_columns=stored, names=names, annotations=annotations)
 
     def _check(self, values: np.ndarray, positions: np.ndarray | slice) -> None:
         lowest, highest = (extreme.reduce(values, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
@@ -79,6 +84,12 @@ class Columns:
         if found.any() and self.all_rows is not None:
             found &= find_gap_codes(self.reader(self.all_rows, self.stored_columns[positions])).any(axis=0)
         return found
+
+
+def column_blocks(n_rows: int, n_columns: int) -> list[np.ndarray]:
+    """The positions of all columns, in runs that are small enough to read at once."""
+    step = max(1, CELLS_AT_A_TIME // max(1, n_rows))
+    return np.split(np.arange(n_columns), range(step, n_columns, step))
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

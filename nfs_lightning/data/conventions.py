@@ -8,7 +8,7 @@ from itertools import islice, product
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import GAP_WORDS, Notation, Variable
+from nfs_lightning.data.cells import Notation, Variable
 from nfs_lightning.data.columns import as_slice, equal_to_any, find_gap_codes, read_array
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.ids import LABEL_NAME, is_named
@@ -48,13 +48,14 @@ def transposed(table: Table, name_column: str | None) -> Table:
         raise InputError(f"The header has the id {quoted(ids[ids.duplicated()][0])} more than once.")
     reader, notation = partial(read_array, values[:, kept].T), replace(table.notation, lines=None, ids=ids)
     turned = replace(table, reader=reader, names=names, n_rows=len(kept), text=text, index=ids, notation=notation)
+    turned = replace(turned, descriptions=None)
     notes = [f"Left out as descriptions of the variables: {listed(table.names[described])}."] if described else []
     return turned.noting(*notes)
 
 
 def with_declared_gaps(table: Table, na_values: tuple[str, ...]) -> Table:
     """Make gaps of the words and numbers in `na_values`."""
-    table = replace(table, notation=replace(table.notation, gap_words=(*GAP_WORDS, *na_values)))
+    table = replace(table, notation=replace(table.notation, gap_words=(*table.notation.gap_words, *na_values)))
     numbers = [number for number in Notation().parse(na_values) if not np.isnan(number)]
     return _blanked(table, partial(equal_to_any, numbers=numbers)) if numbers else table
 

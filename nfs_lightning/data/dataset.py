@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Variable
-from nfs_lightning.data.columns import Columns, as_slice, read_array
+from nfs_lightning.data.columns import Columns, as_slice, column_blocks, read_array
 from nfs_lightning.data.dates import as_dates
+from nfs_lightning.data.descriptions import descriptions_at, filtered_columns
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, require_unique
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
+from nfs_lightning.settings.read import ReadingSettings
 
 DATE_ORDER_NOTE = "Rows were put in date order."
 MINIMUM_ROWS = 20
@@ -91,9 +93,12 @@ class Dataset:
         )
 
 
-def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> tuple[Columns, tuple[str, ...]]:
-    """Every column that is neither a label nor `taken`, and all the notes on the table so far."""
-    left_out = {*taken, *rows.positions}
+def candidate_columns(
+    table: Table, rows: RowLabels, taken: Collection[int], settings: ReadingSettings
+) -> tuple[Columns, tuple[str, ...]]:
+    """Every column that is not a label, `taken` or filtered out, and all the notes on the table so far."""
+    filtered, filter_notes = filtered_columns(table, settings, {*taken, *rows.positions})
+    left_out = {*taken, *rows.positions, *filtered}
     text = {position: variable for position, variable in table.interpreted.items() if position not in left_out}
     for variable in text.values():
         require(not variable.fault, str(variable.fault))
@@ -102,19 +107,21 @@ def candidate_columns(table: Table, rows: RowLabels, taken: Collection[int]) -> 
 
     positions = np.delete(np.arange(len(table.names)), [*left_out, *wordy])
     if not len(positions):
-        raise InputError("The data have no candidate columns: none is left beside ids, responses and covariates.")
+        shortage = "The data have no candidate columns: none is left beside ids, responses and covariates."
+        raise InputError(" ".join([shortage, *filter_notes]))
     require_unique(table.names, positions)
     levels = {variable.name: variable.levels for variable in text.values() if 0 < len(variable.levels) <= most_levels}
     names = table.names[as_slice(positions)]
     columns = Columns(table.read if text else table.reader, names, rows.ids, np.arange(table.n_rows), positions, levels)
+    columns = replace(columns, annotations=descriptions_at(table, positions))
     if table.from_text:  # report a bad cell now, not in the middle of a run
-        for start in range(0, len(positions), 1024):
-            columns.read(slice(start, start + 1024))
+        for block in column_blocks(*columns.shape):
+            columns.read(block)
 
     notes = [*table.notes, *rows.notes, *(note for each in text.values() if each.name in levels for note in each.notes)]
     if wordy:
         notes.append(f"Left out as text with more than {most_levels} different values: {listed(table.names[wordy])}.")
-    return columns, tuple(notes)
+    return columns, (*notes, *filter_notes)
 
 
 @dataclass(frozen=True)

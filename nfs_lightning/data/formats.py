@@ -27,6 +27,7 @@ from nfs_lightning.data.ids import LABEL_NAME, is_named
 from nfs_lightning.data.layout import Layout, is_number, sheet_layout, text_layout
 from nfs_lightning.data.objects import arrow_table, as_table
 from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.plink import load_bed, load_pgen, refuse_unconverted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
@@ -35,21 +36,31 @@ from nfs_lightning.settings.read import ReadingSettings
 LARGEST_TEXT = 2_000_000_000
 LARGEST_WORKBOOK = 200_000_000
 MOST_PARQUET_COLUMNS = 1_000_000
+EXTRAS = {"anndata": "anndata", "bed_reader": "genetics", "pgenlib": "genetics"}
+"""The optional packages that loaders import, each with the extra that installs it."""
 
 _DAMAGE = (
-    *(OSError, EOFError, ValueError, KeyError, csv.Error),
+    *(OSError, EOFError, ValueError, KeyError, RuntimeError, csv.Error),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException, CalamineError),
 )
 
 
 def load_file(path: Path, settings: ReadingSettings) -> Any:
     """What the loader of the file's suffix makes of it."""
+    refuse_unconverted(path)
     load = FORMATS.get(path.suffix.lower(), _load_text)
     require(settings.sheet is None or load is _load_workbook, "--sheet applies only to workbooks.")
     has_lines = load in (_load_workbook, _load_text)
     require(settings.lines is None or has_lines, "--lines applies only to text files and workbooks.")
-    with reporting_damage():
-        return load(path, settings)
+    require(not settings.transpose or load not in (load_bed, load_pgen), "--transpose does not apply to genotypes.")
+    try:
+        with reporting_damage():
+            return load(path, settings)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        remedy = f"pip install 'nfs-lightning[{EXTRAS[error.name]}]'"
+        raise InputError(f"Reading this format needs {error.name}: {remedy}.") from error
 
 
 def _load_text(path: Path, settings: ReadingSettings) -> Table:
@@ -100,10 +111,8 @@ def _load_feather(path: Path, settings: ReadingSettings) -> Table:
 
 
 def _load_anndata(path: Path, settings: ReadingSettings) -> Any:
-    try:
-        import anndata
-    except ImportError as error:
-        raise InputError("Reading .h5ad needs anndata: pip install 'nfs-lightning[anndata]'.") from error
+    import anndata
+
     return anndata.read_h5ad(path)
 
 
@@ -114,6 +123,8 @@ FORMATS: dict[str, Callable[[Path, ReadingSettings], Any]] = {
     ".npy": lambda path, _: np.lib.format.open_memmap(path, mode="r"),
     ".npz": lambda path, _: sparse.load_npz(path),
     ".h5ad": _load_anndata,
+    ".bed": load_bed,
+    ".pgen": load_pgen,
 }
 """Each suffix's loader, which returns anything that `as_table` takes. Any other suffix is delimited text."""
 

@@ -32,9 +32,11 @@ NOUNS = {"y": "target", "condition_on": "covariate", "cluster": "cluster", "abso
 """What a column of each argument is called."""
 
 
-def as_columns(source: Any) -> Columns:
+def as_columns(source: Any, annotations: Any = None) -> Columns:
     """Wrap an array, tensor, DataFrame, sparse matrix, AnnData or file as candidates, in their own order, uncopied."""
-    return source if isinstance(source, Columns) else read_columns(source, ReadingSettings())[0]
+    if isinstance(source, Columns) and annotations is None:
+        return source
+    return read_columns(source, ReadingSettings(), annotations)[0]
 
 
 def as_dataset(
@@ -45,16 +47,18 @@ def as_dataset(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    annotations: Any = None,
     reading: ReadingSettings | None = None,
 ) -> Dataset:
     """Align the candidates with the responses and all that is held with them. Rows whose ids are dates come in order.
 
-    `y` and the keywords are each either values with a row for each row of `X` as it is given, or the names of columns
-    of `X`, which are then not candidates. pandas objects are aligned by their index. `reading` applies to files and
-    objects alike; the columns that it names stand in for arguments that are left out.
+    `y`, `condition_on`, `cluster`, `absorb` and `weights` are each either values with a row for each row of `X` as it
+    is given, or the names of columns of `X`, which are then not candidates. pandas objects are aligned by their index.
+    `annotations` is a DataFrame or a file with a row for each variable. `reading` applies to files and objects alike;
+    what it names stands in for arguments that are left out.
     """
     reading = reading or ReadingSettings()
-    table = open_table(X, reading)
+    table = open_table(X, reading, annotations)
     targets: Argument = reading.target if y is None else _argument(table, y, "y")
     held = {
         keyword: named if given is None else _argument(table, given, NOUNS[keyword])
@@ -82,7 +86,7 @@ def as_dataset(
 
     taken = excluded_columns(table, reading, strict=True).union(*(role.taken for role in found))
     with naming(table.file):
-        candidates, notes = candidate_columns(table, rows, taken)
+        candidates, notes = candidate_columns(table, rows, taken, reading)
     notes += tuple(note for role in found for note in role.notes)
     notes += tuple(note for role in found for variable in role.variables for note in variable.notes)
     roles = Roles(responses, covariates, clusters, absorbed, weighting, notes)

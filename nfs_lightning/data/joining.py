@@ -42,7 +42,8 @@ def join(
     with naming(other.file):
         require_unique(other.names, columns)
     variables = [_from_file(other.variable(column), other.file).take(positions) for column in columns.tolist()]
-    joined = replace(table, annotations={**table.annotations, **{variable.name: variable for variable in variables}})
+    annotations = {**table.annotations, **{variable.name: variable for variable in variables}}
+    joined = replace(table, annotations=annotations, phenotypes=table.phenotypes | other.phenotypes)
     notes = [f"{other.file}: {note}" for note in other.notes] + _account(ours, theirs, positions, *sides)
     return joined.noting(*notes), rows
 

@@ -12,8 +12,11 @@ from scipy import sparse
 
 from nfs_lightning.data.cells import Notation, Variable, interpret
 from nfs_lightning.data.columns import Columns, as_slice, read_array
+from nfs_lightning.data.descriptions import as_descriptions
+from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
+from nfs_lightning.settings.declaration import require
 
 LONGEST_SIDE = 50_000_000
 NOTES_KEY = "reading_notes"
@@ -22,14 +25,15 @@ NOTES_KEY = "reading_notes"
 _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
 
 
-def as_table(data: Any) -> Table:
-    """A vector becomes a table of one column."""
+def as_table(data: Any, layer: str | None = None) -> Table:
+    """A vector becomes a table of one column. `layer` chooses among the matrices of an AnnData object."""
+    if hasattr(data, "obs_names") and hasattr(data, "var_names"):
+        return _anndata_table(data if hasattr(data, "obs") else data.to_adata(), layer)  # .raw alone has no obs
+    require(layer is None, "layer applies only to AnnData.")
     if isinstance(data, Table):
         return data
     if isinstance(data, Columns):
         return _columns_table(data)
-    if hasattr(data, "obs_names") and hasattr(data, "var_names"):
-        return _annotated_table(data)
     if isinstance(data, pd.DataFrame):
         return replace(_frame_table(data), has_index=True)
     if isinstance(data, pd.Series):
@@ -120,12 +124,25 @@ def _frame_table(frame: pd.DataFrame) -> Table:
     return Table(partial(_read_frame, frame), names, len(frame), text, index, notes=notes)
 
 
-def _annotated_table(data: Any) -> Table:
-    if data.X is None:
-        raise InputError("The AnnData object has no X. Copy the layer that you want to screen into X.")
-    table = as_table(data.X.to_memory() if hasattr(data.X, "to_memory") else data.X)
-    annotations = {name: interpret(name, cells, Notation()) for name, cells in data.obs.items()}
-    return replace(table, names=data.var_names, index=data.obs_names, annotations=annotations)
+def _anndata_table(data: Any, layer: str | None) -> Table:
+    choices = {name: (matrix, data.var) for name, matrix in data.layers.items()}
+    if data.raw is not None:
+        choices[".raw"] = data.raw.X, data.raw.var
+    if layer == "raw" and layer not in choices:
+        layer = ".raw"
+    others = f"layer chooses among {listed(choices)}" if choices else "there are no layers"
+    require(layer is None or layer in choices, f"The AnnData object has no {quoted(layer)}: {others}.")
+    matrix, var = (data.X, data.var) if layer is None else choices[layer]
+    require(matrix is not None, f"The AnnData object has no X, and {others}.")
+
+    table = replace(
+        as_table(matrix.to_memory() if hasattr(matrix, "to_memory") else matrix),
+        names=var.index,
+        index=data.obs_names,
+        annotations={name: interpret(name, cells, Notation()) for name, cells in data.obs.items()},
+        descriptions=None if var.empty else as_descriptions(_frame_table(var)).set_axis(var.index),
+    )
+    return table.noting(f"Read {quoted(layer or 'X')}; {others}.") if choices else table
 
 
 def _columns_table(columns: Columns) -> Table:
@@ -139,7 +156,8 @@ def _columns_table(columns: Columns) -> Table:
     def reader(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return columns.reader(columns.stored_rows[rows], columns.stored_columns[positions])
 
-    return Table(reader, columns.names, columns.shape[0], text, columns.ids, may_hold_labels=False)
+    table = Table(reader, columns.names, columns.shape[0], text, columns.ids, may_hold_labels=False)
+    return replace(table, descriptions=columns.annotations)
 
 
 def _own_labels(index: pd.Index) -> pd.Index | None:

@@ -19,12 +19,14 @@ from nfs_lightning.data.conventions import (
 )
 from nfs_lightning.data.dataset import DATE_ORDER_NOTE, Roles, candidate_columns
 from nfs_lightning.data.dates import plain_labels
+from nfs_lightning.data.descriptions import filtered_columns, with_descriptions
 from nfs_lightning.data.forecast import with_forecast
 from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
 from nfs_lightning.data.joining import join
 from nfs_lightning.data.objects import NOTES_KEY, as_table
 from nfs_lightning.data.phrases import listed
+from nfs_lightning.data.plink import with_cases_coded, with_plink_conventions
 from nfs_lightning.data.table import (
     Table,
     excluded_columns,
@@ -48,7 +50,10 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     """
     settings = ReadingSettings.from_keywords(options)
     table, rows = label_and_join(open_table(path, settings), settings, settings.target, settings.held)
-    frame = _as_frame(table, rows, excluded_columns(table, settings, strict=True))
+    excluded = excluded_columns(table, settings, strict=True)
+    spared = excluded | rows.positions | named_columns(table, [*settings.target, *settings.held])
+    filtered, filter_notes = filtered_columns(table, settings, spared)
+    frame = _as_frame(table, rows, excluded | filtered)
     inside, window_notes = in_window(table.n_rows, rows.times, settings)
     targets = [find_variable(table, name, "target")[0] for name in settings.target]
     ahead = Roles(responses=[])
@@ -59,7 +64,8 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
         frame[variable.name] = variable.as_array()
 
     kept = [each for each in (*table.interpreted.values(), *table.annotations.values()) if each.name in frame]
-    notes = (*table.notes, *rows.notes, *(note for each in kept for note in each.notes), *window_notes, *ahead.notes)
+    notes = (*table.notes, *rows.notes, *(note for each in kept for note in each.notes), *filter_notes)
+    notes += window_notes + ahead.notes
     if rows.ids is not None:
         frame.index = rows.ids
     if not inside.all():
@@ -70,17 +76,17 @@ def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame:
     return frame
 
 
-def read_columns(source: Any, settings: ReadingSettings) -> tuple[Columns, tuple[str, ...]]:
+def read_columns(source: Any, settings: ReadingSettings, annotations: Any = None) -> tuple[Columns, tuple[str, ...]]:
     """Read candidates alone, in their own order, with notes on what was assumed.
 
     The settings of an earlier run can be passed as they are: its targets, covariates and exclusions are left out
     where the data have them, and those that concern only the response change nothing.
     """
-    table = open_table(source, settings)
+    table = open_table(source, settings, annotations)
     rows = _label(table, settings, settings.target, settings.held)
     taken = excluded_columns(table, settings) | named_columns(table, [*settings.target, *settings.held])
     with naming(table.file):
-        candidates, notes = candidate_columns(table, rows, taken)
+        candidates, notes = candidate_columns(table, rows, taken, settings)
     inside, window_notes = in_window(table.n_rows, rows.times, settings)
     if window_notes:
         candidates, notes = candidates.take_rows(np.flatnonzero(inside)), (*notes, *window_notes)
@@ -89,8 +95,34 @@ def read_columns(source: Any, settings: ReadingSettings) -> tuple[Columns, tuple
     return candidates, notes
 
 
-def open_table(source: Any, settings: ReadingSettings) -> Table:
-    """A file or an object as a table with one observation per row."""
+def open_table(source: Any, settings: ReadingSettings, annotations: Any = None) -> Table:
+    """A file or an object as a table with one observation per row. `annotations` stands in for that setting."""
+    table = _opened(source, settings)
+    annotations = settings.annotations if annotations is None else annotations
+    if annotations is None:
+        return table
+    about = _opened(annotations, ReadingSettings(na_values=settings.na_values))
+    with naming(about.file):
+        return with_descriptions(table, about)
+
+
+def label_and_join(
+    table: Table, settings: ReadingSettings, targets: Sequence[Hashable], held: Sequence[Hashable]
+) -> tuple[Table, RowLabels]:
+    """The table with the columns of the response and covariate files as annotations, and what labels its rows.
+
+    `targets` names the responses, and `held` the covariates and clusters.
+    """
+    rows = _label(table, settings, targets, held)
+    for file in filter(None, [settings.covariate_file, settings.response]):
+        # Options that describe how the main file is laid out do not carry over.
+        other = _opened(file, ReadingSettings(na_values=settings.na_values))
+        other_rows = _label(other, settings, targets, held)
+        table, rows = join(table, rows, other, other_rows, named_columns(other, targets), named_columns(other, held))
+    return with_cases_coded(table, targets), rows
+
+
+def _opened(source: Any, settings: ReadingSettings) -> Table:
     if not isinstance(source, str | PathLike):
         table = _as_declared(source, settings)
         require(find_code_row(table) is None, "This is a raw FRED download. Apply its codes with read_table.")
@@ -100,30 +132,16 @@ def open_table(source: Any, settings: ReadingSettings) -> Table:
     require(not path.is_dir(), f"{path} is a folder, not a file.")
     with naming(path.name):
         table = _as_declared(load_file(path, settings), settings)
-        table = replace(table, file=path.name, index=None if table.index is None else plain_labels(table.index))
-        return apply_codes(with_gap_codes_blanked(table) if table.from_text else table)
-
-
-def label_and_join(
-    table: Table, settings: ReadingSettings, targets: Sequence[Hashable], held: Sequence[Hashable]
-) -> tuple[Table, RowLabels]:
-    """The table with the columns of the response file as annotations, and what labels its rows.
-
-    `targets` names the responses, and `held` the covariates and clusters.
-    """
-    rows = _label(table, settings, targets, held)
-    if settings.response is None:
-        return table, rows
-    # Options that describe how the main file is laid out do not carry over.
-    other = open_table(settings.response, ReadingSettings(na_values=settings.na_values))
-    other_rows = _label(other, settings, targets, held)
-    return join(table, rows, other, other_rows, named_columns(other, targets), named_columns(other, held))
+        if table.from_text:
+            table = with_gap_codes_blanked(with_plink_conventions(table))
+        index = None if table.index is None else plain_labels(table.index)
+        return apply_codes(replace(table, file=path.name, index=index))
 
 
 def _label(table: Table, settings: ReadingSettings, targets: Sequence[Hashable], held: Sequence[Hashable]) -> RowLabels:
     with naming(table.file):
         requested = None
-        may_be_elsewhere = settings.transpose or settings.response or table.index is not None
+        may_be_elsewhere = settings.transpose or settings.response or settings.covariate_file or table.index is not None
         if settings.id is not None and (named_columns(table, [settings.id]) or not may_be_elsewhere):
             requested = position_of(table.names, settings.id, "id")
         responses, excluded = named_columns(table, targets), excluded_columns(table, settings)
@@ -132,11 +150,11 @@ def _label(table: Table, settings: ReadingSettings, targets: Sequence[Hashable],
 
 def _as_declared(data: Any, settings: ReadingSettings) -> Table:
     if not settings.transpose:
-        table = as_table(data)
+        table = as_table(data, settings.layer)
     elif hasattr(data, "T") and not isinstance(data, pd.DataFrame):  # a matrix turns without being read
-        table = as_table(data.T)
+        table = as_table(data.T, settings.layer)
     else:
-        table = transposed(with_declared_gaps(as_table(data), settings.na_values), settings.id)
+        table = transposed(with_declared_gaps(as_table(data, settings.layer), settings.na_values), settings.id)
     return with_declared_gaps(table, settings.na_values)
 
 

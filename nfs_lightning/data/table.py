@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Notation, Variable, interpret
-from nfs_lightning.data.columns import Reader, as_slice
+from nfs_lightning.data.columns import Reader, as_slice, column_blocks
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import did_you_mean
@@ -34,6 +34,10 @@ class Table:
     """Whether the source is a pandas object, whose rows are labelled 0, 1, 2, … if `index` is None."""
     annotations: Mapping[Hashable, Variable] = field(default_factory=dict)
     """Columns from elsewhere that can be a response, covariate or cluster, and are never candidates."""
+    descriptions: pd.DataFrame | None = None
+    """A row for each column, indexed by `names`. The candidates' rows become their `Columns.annotations`."""
+    phenotypes: frozenset[Hashable] = frozenset()
+    """The columns and annotations that, as targets, may have PLINK's codes for cases and controls."""
     notation: Notation = field(default_factory=Notation)
     notes: tuple[str, ...] = ()
     file: str | None = None
@@ -75,7 +79,7 @@ class Table:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """The whole table, a few columns at a time."""
-        for columns in np.array_split(np.arange(len(self.names)), 1 + len(self.names) // 1024):
+        for columns in column_blocks(self.n_rows, len(self.names)):
             yield self.read(np.arange(self.n_rows), columns)
 
     def noting(self, *notes: str) -> Self:

@@ -20,6 +20,11 @@ class ReadingSettings(Settings):
     id: str | None = option(None, "The column that labels the rows. By default it is found from names and contents.")
     transpose: bool = option(False, "The file has one variable per row and one observation per column.")
     response: str | None = option(None, "A second file with the response and covariates, joined by id.")
+    covariate_file: str | None = option(None, "A further file with covariates, joined as the response file is.")
+    annotations: str | None = option(None, "A file with a row for each variable, whose columns go into the results.")
+    layer: str | None = option(None, "The layer of an AnnData file to read in place of X, or .raw.")
+    min_maf: float = option(0.0, "Leave out variants whose minor allele frequency is below this.")
+    max_missing: float = option(1.0, "Leave out variables that have gaps in more than this share of the rows.")
     na_values: tuple[str, ...] = option((), "Further words or numbers that mark a gap.")
     lead: int = option(0, "Forecast: pair each row with the response this many rows later.")
     horizon: int = option(1, "Forecast the mean of the response over this many rows, starting at the lead.")
@@ -34,6 +39,8 @@ class ReadingSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole(lead=0, horizon=1, lags=0)
+        require(0 <= self.min_maf <= 0.5, f"min_maf must lie between 0 and 0.5, not {self.min_maf:g}.")
+        require(0 <= self.max_missing <= 1, f"max_missing must lie between 0 and 1, not {self.max_missing:g}.")
         require(self.thousands != self.decimal, "thousands and decimal must be different marks.")
         self.line_range()
 

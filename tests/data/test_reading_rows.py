@@ -171,6 +171,8 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
         {"lines": "9-3"},
         {"lines": "x"},
         {"decimal": ";"},
+        {"min_maf": 0.6},
+        {"max_missing": 5},
         {"thousands": ",", "decimal": ","},
     ],
 )
