@@ -12,8 +12,11 @@ from scipy import sparse
 
 from nfs_lightning.data.cells import Notation, Variable, interpret
 from nfs_lightning.data.columns import Columns, as_slice, read_array
+from nfs_lightning.data.descriptions import as_descriptions
+from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
+from nfs_lightning.settings.declaration import require
 
 LONGEST_SIDE = 50_000_000
 NOTES_KEY = "reading_notes"
@@ -22,14 +25,15 @@ NOTES_KEY = "reading_notes"
 _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
 
 
-def as_table(data: Any) -> Table:
-    """A vector becomes a table of one column."""
+def as_table(data: Any, layer: str | None = None) -> Table:
+    """A vector becomes a table of one column. `layer` chooses among the matrices of an AnnData object."""
+    if hasattr(data, "obs_names") and hasattr(data, "var_names"):
+        return _anndata_table(data if hasattr(data, "obs") else data.to_adata(), layer)  # .raw alone has no obs
+    require(layer is None, "layer applies only to AnnData.")
     if isinstance(data, Table):
         return data
     if isinstance(data, Columns):
         return _columns_table(data)
-    if hasattr(data, "obs_names") and hasattr(data, "var_names"):
-        return _annotated_table(data)
     if isinstance(data, pd.DataFrame):
         return replace(_frame_table(data), has_index=True)
     if isinstance(data, pd.Series):
@@ -51,13 +55,10 @@ def as_table(data: Any) -> Table:
 def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.Table]) -> Table:
     """Columns that `fetch` gives by their positions in `schema`. Those that hold numbers are fetched when read."""
     names, saved = pd.Index(schema.names), schema.pandas_metadata or {}
-    parts = saved.get("index_columns", [])  # pandas saves its index as columns, or as the bounds of a range
-    indexed = [names.get_loc(part) for part in parts if isinstance(part, str) and part in names]
-    levels = [cells.to_pandas().rename(None) for cells in fetch(indexed).columns]
-    levels += [range(part["start"], part["stop"], part["step"]) for part in parts if isinstance(part, dict)]
-    index = pd.Index(levels[0]) if len(levels) == 1 else pd.Index(list(zip(*levels, strict=True)))
+    indexed = names.isin([part for part in saved.get("index_columns", []) if isinstance(part, str)])
+    index = _own_labels(fetch(np.flatnonzero(indexed).tolist()).to_pandas().index)
 
-    stored = np.delete(np.arange(len(names)), indexed)
+    stored = np.flatnonzero(~indexed)
     numeric = np.array([any(test(kind) for test in _NUMERIC) for kind in schema.types], dtype=bool)
     # Parquet stores a categorical of numbers as plain numbers, and only what pandas saved says which it was.
     described = saved.get("columns", [])
@@ -71,7 +72,7 @@ def arrow_table(schema: pa.Schema, n_rows: int, fetch: Callable[[list[int]], pa.
         arrays = [_as_numbers(column) for column in fetch(stored[columns].tolist()).columns]
         return np.stack(arrays).T[as_slice(rows)] if arrays else np.empty((len(rows), 0))
 
-    return Table(reader, names[stored].str.strip(), n_rows, text, _own_labels(index) if len(index) == n_rows else None)
+    return Table(reader, names[stored].str.strip(), n_rows, text, index)
 
 
 def _as_numbers(column: pa.ChunkedArray) -> np.ndarray:
@@ -123,12 +124,25 @@ def _frame_table(frame: pd.DataFrame) -> Table:
     return Table(partial(_read_frame, frame), names, len(frame), text, index, notes=notes)
 
 
-def _annotated_table(data: Any) -> Table:
-    if data.X is None:
-        raise InputError("The AnnData object has no X. Copy the layer that you want to screen into X.")
-    table = as_table(data.X.to_memory() if hasattr(data.X, "to_memory") else data.X)
-    annotations = {name: interpret(name, cells, Notation()) for name, cells in data.obs.items()}
-    return replace(table, names=data.var_names, index=data.obs_names, annotations=annotations)
+def _anndata_table(data: Any, layer: str | None) -> Table:
+    choices = {name: (matrix, data.var) for name, matrix in data.layers.items()}
+    if data.raw is not None:
+        choices[".raw"] = data.raw.X, data.raw.var
+    if layer == "raw" and layer not in choices:
+        layer = ".raw"
+    others = f"layer chooses among {listed(choices)}" if choices else "there are no layers"
+    require(layer is None or layer in choices, f"The AnnData object has no {quoted(layer)}: {others}.")
+    matrix, var = (data.X, data.var) if layer is None else choices[layer]
+    require(matrix is not None, f"The AnnData object has no X, and {others}.")
+
+    table = replace(
+        as_table(matrix.to_memory() if hasattr(matrix, "to_memory") else matrix),
+        names=var.index,
+        index=data.obs_names,
+        annotations={name: interpret(name, cells, Notation()) for name, cells in data.obs.items()},
+        descriptions=None if var.empty else as_descriptions(_frame_table(var)).set_axis(var.index),
+    )
+    return table.noting(f"Read {quoted(layer or 'X')}; {others}.") if choices else table
 
 
 def _columns_table(columns: Columns) -> Table:
@@ -142,7 +156,8 @@ def _columns_table(columns: Columns) -> Table:
     def reader(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return columns.reader(columns.stored_rows[rows], columns.stored_columns[positions])
 
-    return Table(reader, columns.names, columns.shape[0], text, columns.ids, may_hold_labels=False)
+    table = Table(reader, columns.names, columns.shape[0], text, columns.ids, may_hold_labels=False)
+    return replace(table, descriptions=columns.annotations)
 
 
 def _own_labels(index: pd.Index) -> pd.Index | None:
