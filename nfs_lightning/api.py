@@ -46,6 +46,8 @@ def screen(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    annotations: Any = None,
+    layer: str | None = ReadingSettings.layer,
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
     lags: int = ReadingSettings.lags,
@@ -72,6 +74,8 @@ def screen(
             By default a panel's units, repeated ids or repeated rows; "none" takes the rows as independent.
         absorb: Columns of labels, or their names, whose fixed effects are removed.
         weights: Sampling weights, or the name of their column.
+        annotations: A table with a row for each variable, whose columns join the result's.
+        layer: The layer of an AnnData to use, or "raw".
         lead: Forecast the response this many rows later: by date, and within the units of a panel.
         horizon: Forecast its mean over this many rows, starting at the lead.
         lags: Hold fixed this many of its own latest values: from the present back, or with no lead the past only.
@@ -99,8 +103,9 @@ def screen(
     learners = Learners.take_from(settings, callbacks)
     chosen = ScreenSettings.from_keywords(settings)
     require(learners.head or chosen.head != OWN, "Give your own network itself as the head.")
-    timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
-    dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
+    reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
+    held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
 
@@ -117,6 +122,7 @@ def retest(
     *,
     groups: Any = None,
     pairs: Sequence[Sequence[Hashable]] = (),
+    annotations: Any = None,
     join: bool = RetestSettings.join,
     notes: Sequence[str] = (),
     head: Any = RetestSettings.head,
@@ -135,7 +141,7 @@ def retest(
     The other arguments are those of `screen`.
     """
     require(isinstance(checkpoint, str | os.PathLike | ScreenResult), "retest needs a screen's result, or its file.")
-    chosen, columns = RetestSettings(join), as_columns(X)
+    chosen, columns = RetestSettings(join), as_columns(X, annotations)
     members, learners = _members(groups, X, columns.names), Learners.take_from({"head": head}, callbacks)
     require(head is None or learners.head, "A retest has the screen's heads: give head only for your own network.")
 
@@ -156,6 +162,8 @@ def select(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    annotations: Any = None,
+    layer: str | None = ReadingSettings.layer,
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
     lags: int = ReadingSettings.lags,
@@ -173,8 +181,9 @@ def select(
         A `SelectResult`, or a dict of them by target if `y` has several columns.
     """
     chosen = SelectSettings.from_keywords(settings)
-    timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
-    dataset = _dataset(X, y, timing, condition_on=condition_on, cluster=cluster, absorb=absorb, weights=weights)
+    reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
+    held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
 
     def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
         def show(done: int, total: int) -> None:
@@ -193,10 +202,6 @@ def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     """Open a result that `save` or the command line wrote. Nothing in the file is executed."""
     schemas: Any = screening.SCHEMA, selection.SCHEMA
     return load_checkpoint(path, *schemas)
-
-
-def _dataset(X: Any, y: Any, timing: ReadingSettings, **held: Any) -> Dataset:
-    return X if isinstance(X, Dataset) else as_dataset(X, y, reading=timing, **held)
 
 
 def _run(

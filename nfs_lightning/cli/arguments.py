@@ -61,7 +61,7 @@ COMMANDS = {
 }
 FILES = {
     "checkpoint": "The model.ckpt of a run.",
-    "data": "A table: CSV, Parquet, Excel, .npy, .h5ad, .bed, .pgen and others.",
+    "data": "CSV, Parquet, Excel, .npy, .h5ad, .bed and more.",
 }
 HEADINGS = {
     ReadingSettings: "reading the data",

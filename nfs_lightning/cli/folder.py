@@ -144,10 +144,7 @@ def _lock_one(request: Request, places: list[Path]) -> tuple[RunFolder, FileLock
     launcher, started = started_processes()
     advice = "Wait for it, or choose another --out."
     if started > request.values.get("devices", 1) * request.values.get("num_nodes", 1):
-        is_fixed, advice = (
-            True,
-            f"If the {started} processes of {launcher} are one job, give --devices and --num-nodes.",
-        )
+        is_fixed, advice = True, f"If {launcher}'s {started} processes are one job, give --devices and --num-nodes."
     while True:
         folder = RunFolder(path, request, places)
         if is_fixed or not path.exists() or (folder.journal.exists() and not folder.holds_another_run):

@@ -92,6 +92,13 @@ def column_blocks(n_rows: int, n_columns: int) -> list[np.ndarray]:
     return np.split(np.arange(n_columns), range(step, n_columns, step))
 
 
+def annotated(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """`table`, with a row for each of `columns`, and their annotations. One that repeats a name is told apart."""
+    if columns.annotations is None:
+        return table
+    return table.join(columns.annotations.set_axis(table.index), rsuffix="_annotation")
+
+
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:
     """The same positions as a slice if they are consecutive, so that indexing with them copies nothing."""
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1 and (np.diff(positions) == 1).all():

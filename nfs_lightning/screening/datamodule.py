@@ -11,7 +11,7 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
@@ -32,6 +32,7 @@ from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 
 MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_CELLS = 512, 32, 2**18
+BATCH_ROWS = 64
 Batch = tuple[np.ndarray, Block]
 """Some variables' places among the candidates, and their values on all rows."""
 
@@ -80,7 +81,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, reading=timing, **held)
         require(0 <= held_out < 1, f"held_out must be a share of the rows, below 1, not {held_out}.")
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
-        self.held_out, self.serial = held_out, serial
+        self.held_out, self.seed, self.serial = held_out, seed, serial
         n, d = self.dataset.candidates.shape
         self.has_plain_rows = self.dataset.clusters is self.dataset.absorbed is self.dataset.weights is None
         self.allows_background = background and self.has_plain_rows and can_carry_background(n, d)
@@ -196,13 +197,36 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         )
         return are_serial(own_parts, response, design.linear_projector.own_autocorrelation())
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self._shuffled_rows[self._validating :], shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self._shuffled_rows[: self._validating or None])
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._loader(np.arange(len(self.rows)))
+
+    def blocks(self) -> DataLoader[Batch]:
         n, d = self.candidates.shape
         size = blocks.block_size(n, self.share.device) if self.block_size == "auto" else self.block_size
         spans: Any = [range(positions[0], positions[-1] + 1) for positions in split(np.arange(d), size)]
         return DataLoader(spans, batch_size=None, collate_fn=self._read, generator=torch.Generator())
 
-    val_dataloader = predict_dataloader = train_dataloader
+    def _loader(self, rows: np.ndarray, shuffle: bool = False) -> DataLoader[Any]:
+        """Blocks of variables; or, for a module that `learns_from_rows`, batches (x, y) of these tested rows."""
+        if not getattr(self.trainer and self.trainer.lightning_module, "learns_from_rows", False):
+            return self.blocks()
+        x = torch.cat([self._tensor(self.dataset.covariates.iloc[self.rows]), torch.tensor(self.candidates.read())], 1)
+        x, y = x.where(~x.isnan(), x.nanmean(0).nan_to_num()), self._tensor(self.dataset.responses[self.target])
+        return DataLoader(TensorDataset(x[rows], y[self.rows[rows]]), BATCH_ROWS, shuffle)
+
+    @property
+    def _shuffled_rows(self) -> np.ndarray:
+        return self.design.shuffled_units(self.seed).argsort(stable=True).cpu().numpy()
+
+    @property
+    def _validating(self) -> int:
+        return round(self.held_out * len(self.rows))
 
     def _read(self, span: Any) -> Batch:
         return np.array(span), read_block(self.candidates, np.array(span), self.share.device)

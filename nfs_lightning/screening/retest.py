@@ -64,10 +64,7 @@ def run_retest(earlier: ScreenResult, columns: Columns, job: Job, notes: tuple[s
 def _check_head(model: ScreenModel, job: Job) -> None:
     """The null pools hold only for the network that made them."""
     stored, head = model.references[0].calibration.layout if model.references else "", job.learners.head
-    require(
-        head or not stored,
-        "The screen's heads were your own network, and a checkpoint holds no code: give it again as head.",
-    )
+    require(head or not stored, "A checkpoint holds no code: give your own network again, as the head.")
     require(not head or layout_of(head) == stored, "That head is not the network that the screen used.")
 
 

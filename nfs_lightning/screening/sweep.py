@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
+from nfs_lightning.data.columns import Columns, annotated
 from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.shared_work import Measures
 from nfs_lightning.screening import higher_order, saving, sets
-from nfs_lightning.screening.effects import effect_curves, effects
+from nfs_lightning.screening.effect_curves import effect_curves
+from nfs_lightning.screening.effects import effects
 from nfs_lightning.screening.job import Job, Tally
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
@@ -107,6 +108,7 @@ def follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Jo
     if len(pairs):
         pair_table = with_q_values(sets.pair_table(references[0], columns, pairs, work), settings)
     curves = work.team.by_leader(lambda: effect_curves(references, columns, leading.head(CURVES_KEPT)))
+    table = annotated(table, columns)
     on_cpu = saving.restore_model(saving.model_state(model), torch.device("cpu"))
     return ScreenResult(table, on_cpu, curves, _history(model), group_table, pair_table, tuple(notes))
 

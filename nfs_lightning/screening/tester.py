@@ -38,7 +38,7 @@ class ScreeningTester(PaperTest):
         """The statistics (d,) of every variable, on the rows that were trained on too. They rank, and no more."""
         self._check(regression, score, data)
         parts = []
-        for batch in data.predict_dataloader():
+        for batch in data.blocks():
             (head, features), score_head = regression.prepare(batch), score.prepare(batch)[0]
             fits = head(features), score_head(features)
             statistics = self.statistics(*fits, features.response, features.interior(self.bandwidth))
@@ -93,7 +93,7 @@ class ScreeningTester(PaperTest):
         is_seen = conditioning.order.argsort() < len(conditioning.order) - regression.untouched
         wanted = SolvedHead.null_draws(len(is_seen)) if settings.null_draws == "auto" else settings.null_draws
         draws = torch.arange(-(-wanted // sum(regression.counts)), device=is_seen.device) * sum(regression.counts)
-        for batch in data.predict_dataloader():
+        for batch in data.blocks():
             (head, features), score_head = regression.prepare(batch), score.prepare(batch)[0]
             values, observed, *_ = features.variables.block
             unseen = ~is_seen if observed is None else observed & ~is_seen

@@ -122,6 +122,8 @@ class QuantileRidge(DoubleModule):
     neither rescaled nor copied. `seed` assigns the folds for `penalty="cv"`.
     """
 
+    learns_from_rows = True
+    """Tells a DiversifiedFactorDataModule to serve batches of rows: the covariates and the candidates, and y."""
     quantiles: Tensor
     penalties: Tensor
     bandwidth: Tensor
@@ -206,7 +208,10 @@ class QuantileRidge(DoubleModule):
 
     def validation_step(self, batch: Sequence[Tensor]) -> None:
         if not self.trainer.sanity_checking:  # that check runs before the scales are known
-            self.log("validation/loss", self.objective(*batch))
+            self.log("val/loss", self.objective(*batch))
+
+    def predict_step(self, batch: Sequence[Tensor] | Tensor) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def configure_optimizers(self) -> Any:
         """Adam, with a step that suits the size of one slope and falls to zero by the end of training."""

@@ -68,7 +68,7 @@ class ScreenSettings(NetworkSettings):
     top_pairs: int = option(0, "Test every pair among this many top hits for interaction.")
     trunk: bool | str = option(
         True,
-        "Fit the factors' effect once; by your own network if you name it, as module:Class. --no-trunk is the paper's way.",
+        "Your own network for the factors' effect, as module:Class. --no-trunk fits none, as in the paper.",
     )
     trunk_steps: int | Literal["auto"] = option("auto", "Training steps of the shared trunk.")
     calibration: Literal["pooled", "asymptotic"] = option(

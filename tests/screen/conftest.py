@@ -7,7 +7,7 @@ from nfs_lightning.runtime.blocks import read_block
 from nfs_lightning.screening.conditioning import condition
 from nfs_lightning.screening.families import Mean
 from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.trunk import NeuralTrunk
+from nfs_lightning.screening.trunk_net import NeuralTrunk
 
 
 @pytest.fixture(scope="session")

@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import nfs_lightning as nfs
-from nfs_lightning.screening.batched_mlp import BatchedMLP, TrainingPlan
+from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.screening.conditioning import condition
+from nfs_lightning.screening.ensemble_net import EnsembleNet, Lesson
+from nfs_lightning.screening.ensembles import BatchedMLP
 from nfs_lightning.screening.families import Mean
 from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.trunk import NeuralTrunk
+from nfs_lightning.screening.trunk_net import NeuralTrunk
 from nfs_lightning.screening.variables import normal_scores
 
 NETS = [nfs.RegressionNet, nfs.ScoreNet]
@@ -22,7 +24,7 @@ def test_a_solved_head_is_where_its_own_loss_has_no_gradient(net, features_at):
     features = features_at(0, 1, 2, 3, 4)
     net = net()
     head = net.fitted(features, features.response)
-    net.losses(head, features, features.response, None).sum().backward()
+    net.losses(head, features, features.response).sum().backward()
     assert head.weights.abs().max() > 0.1
     assert head.weights.grad.abs().max() < 1e-4
 
@@ -70,8 +72,15 @@ def test_batched_networks_equal_plain_torch_networks():
     def losses(rows=slice(None)):
         return (batch(inputs[..., rows]) - targets[:, rows]).square().mean(1)
 
-    plan = TrainingPlan(batch, lambda rows: losses(rows).sum(), losses, 0.01, 0)
-    plan.fit(torch.arange(50), 50, 25, keep_best=False)
+    class Net(EnsembleNet):
+        batch_rows, keeps_best, curves = 50, False, property(lambda net: {})
+
+        def lesson(self, _):
+            return Lesson(batch, torch.arange(50), losses, losses)
+
+    net = Net(0.01, None)
+    net.networks = batch
+    net.train_alone(QuietTrainer(), torch.device("cpu"), 25, seed=0)
     assert torch.allclose(batch(inputs), torch.stack(plain), atol=1e-4)
 
 
@@ -83,7 +92,7 @@ def test_both_nets_train_under_a_users_trainer(head, module, tmp_path):
         logger = pl.loggers.CSVLogger(tmp_path)
         trainer = pl.Trainer(max_epochs=20, accelerator="cpu", logger=logger, enable_progress_bar=False)
         trainer.fit(net, datamodule=module)
-        assert trainer.callback_metrics[net.loss_name] < {"square_loss": 0.93, "null_loss": -0.3}[net.loss_name]
+        assert trainer.callback_metrics["train/loss"] < {"square_loss": 0.93, "null_loss": -0.3}[net.loss_name]
     assert sum(len(fit.values) for fit in trainer.predict(net, datamodule=module)) == 120
     assert nfs.ScreeningTester().test_networks(*nets, module).sup.argmax() == 0
 
