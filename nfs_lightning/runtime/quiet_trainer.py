@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import pytorch_lightning as pl
@@ -47,15 +48,15 @@ class QuietTrainer:
     """Makes a Trainer for each fit. Its `callbacks` start each from the state in which they were given."""
 
     def __init__(self, callbacks: Sequence[pl.Callback] = ()) -> None:
-        self.callbacks, self.states = list(callbacks), [callback.state_dict() for callback in callbacks]
+        self.callbacks, self.states = list(callbacks), deepcopy([callback.state_dict() for callback in callbacks])
 
     def fit(self, module: pl.LightningModule, batches: Iterable[Any], epochs: int, device: torch.device) -> None:
         """Train and validate `module` on `batches`, and leave it on `device`."""
         for callback, state in zip(self.callbacks, self.states, strict=True):
             if state:
-                callback.load_state_dict(state)
+                callback.load_state_dict(deepcopy(state))
         with _honest_exits(), quiet_lightning(), torch.inference_mode(False), torch.enable_grad():
-            pl.Trainer(
+            trainer = pl.Trainer(
                 accelerator=device.type,
                 devices=1 if device.type == "cpu" else [device.index or 0],
                 plugins=[LightningEnvironment()],  # not the torchrun or SLURM job that this may run inside
@@ -67,8 +68,9 @@ class QuietTrainer:
                 enable_model_summary=False,
                 num_sanity_val_steps=0,
                 default_root_dir=OWN_FOLDER,
-            ).fit(module, batches, batches)
-        module.trainer = None  # each refers to the other, which would keep both until the cycle collector runs
+            )
+            trainer.fit(module, batches, batches)
+        module.trainer, trainer.optimizers = None, []  # a Trainer and all that it holds wait for the cycle collector
         module.to(device)
 
 

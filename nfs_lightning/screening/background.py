@@ -14,7 +14,7 @@ from nfs_lightning.screening.variables import Variables, checksums
 
 MOST_COMPONENTS, FEWEST_COMPONENTS, MOST_CELLS = 512, 128, 2**24
 """The Gram matrix is held on its leading components, so that memory stays linear in the rows."""
-RATIOS = torch.cat([torch.zeros(1), torch.logspace(-3, 2, 201)]).double()
+RATIOS = torch.from_numpy(np.r_[0, np.logspace(-3, 2, 201)])
 """The background's variance over the noise's, as tried by the likelihood."""
 
 

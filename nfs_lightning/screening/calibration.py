@@ -21,7 +21,7 @@ from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
 from nfs_lightning.screening.omnibus import omnibus
 from nfs_lightning.screening.paper_test import Function, PaperTest, Statistics
-from nfs_lightning.screening.sampling import sampled_features, topped_up
+from nfs_lightning.screening.sampling import over_sample, topped_up
 from nfs_lightning.screening.variables import Variables
 from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
 
@@ -126,7 +126,7 @@ def pooled_p_values(statistics: np.ndarray, pool: np.ndarray) -> np.ndarray:
 def _tuned_bandwidth(conditioning: Conditioning, sample: Tensor) -> float:
     """The bandwidth at which the smoothed curves of the strongest sampled variables best predict held-out rows."""
     sample = topped_up(sample, conditioning)
-    p_values = torch.cat([omnibus(part).p_values for part in sampled_features(sample, conditioning)])
+    p_values = over_sample(sample, conditioning, lambda features: {"p": omnibus(features).p_values})["p"]
     features = Features(standardise(sample[p_values.argsort()[:TUNING_VARIABLES]]), conditioning)
     residual, projector = conditioning.noise.residual, features.projector
 

@@ -2,16 +2,17 @@
 
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nfs_lightning.screening.smoothing import BOUND, kernel, kernel_integral
 
 CURVES = 5
-KNOTS = torch.cat([torch.tensor([-2 * BOUND]), torch.linspace(-2.4, 2.4, 13)])
+KNOTS = torch.tensor([-2 * BOUND, *np.linspace(-2.4, 2.4, 13)], dtype=torch.float32)
 """The first knot lies below every value, so its hinge is a straight line."""
 GRID_STEPS = 1024
-GRID = torch.linspace(-BOUND, BOUND, int(2 * BOUND * GRID_STEPS) + 1)
+GRID = torch.linspace(-BOUND, BOUND, int(2 * BOUND * GRID_STEPS) + 1, dtype=torch.float32)
 """The layer is the same for every variable, so it is evaluated once, here, and then looked up."""
 
 

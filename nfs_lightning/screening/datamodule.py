@@ -11,7 +11,7 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
@@ -206,19 +206,23 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Any]:
         return self._loader(np.arange(len(self.rows)))
 
-    def blocks(self) -> DataLoader[Batch]:
+    def blocks(self, rank: int = 0, processes: int = 1) -> DataLoader[Batch]:
+        """The blocks that fall to one of several processes, when they are dealt out in turn."""
         n, d = self.candidates.shape
         size = blocks.block_size(n, self.share.device) if self.block_size == "auto" else self.block_size
         spans: Any = [range(positions[0], positions[-1] + 1) for positions in split(np.arange(d), size)]
-        return DataLoader(spans, batch_size=None, collate_fn=self._read, generator=torch.Generator())
+        dealt: Any = DistributedSampler(spans, processes, rank, shuffle=False) if processes > 1 else None
+        return DataLoader(spans, batch_size=None, sampler=dealt, collate_fn=self._read, generator=torch.Generator())
 
     def _loader(self, rows: np.ndarray, shuffle: bool = False) -> DataLoader[Any]:
         """Blocks of variables; or, for a module that `learns_from_rows`, batches (x, y) of these tested rows."""
-        if not getattr(self.trainer and self.trainer.lightning_module, "learns_from_rows", False):
+        if (trainer := self.trainer) is None:
             return self.blocks()
+        if not getattr(trainer.lightning_module, "learns_from_rows", False):
+            return self.blocks() if trainer.predicting else self.blocks(trainer.global_rank, trainer.world_size)
         x = torch.cat([self._tensor(self.dataset.covariates.iloc[self.rows]), torch.tensor(self.candidates.read())], 1)
         x, y = x.where(~x.isnan(), x.nanmean(0).nan_to_num()), self._tensor(self.dataset.responses[self.target])
-        return DataLoader(TensorDataset(x[rows], y[self.rows[rows]]), BATCH_ROWS, shuffle)
+        return DataLoader(TensorDataset(x[rows], y[self.rows[rows]]), batch_size=BATCH_ROWS, shuffle=shuffle)
 
     @property
     def _shuffled_rows(self) -> np.ndarray:

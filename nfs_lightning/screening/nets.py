@@ -58,7 +58,7 @@ class VariableNet(EnsembleNet):
         self.settings = NetworkSettings.from_keywords(settings)
         require(self.settings.bandwidth != "cv", "A network needs a number for its bandwidth.")
         require(self.learners.head or self.settings.head != OWN, "These heads are your own: give them again as head=.")
-        self.save_hyperparameters(asdict(self.settings) | {"learning_rate": learning_rate})
+        self.keep_settings(asdict(self.settings) | {"learning_rate": learning_rate})
         self.bandwidth, self.keeps_best = float(self.settings.bandwidth), self.settings.early_stopping
         self.given, self.heads = conditioning, nn.ModuleList()
         """A Head for each block."""
@@ -196,7 +196,7 @@ class VariableNet(EnsembleNet):
         return Lesson(head, rows[len(checked) :] if self.keeps_best else rows, losses, partial(losses, checked))
 
     def _share_heads(self) -> None:
-        """Lightning deals the blocks out in turn. Every process takes each block's heads from the one that had it."""
+        """The blocks are dealt out in turn. Every process takes each block's heads from the one that had it."""
         size = self.trainer.world_size
         for place, head in enumerate(self.heads if size > 1 else ()):
             for tensor in head.state_dict().values():

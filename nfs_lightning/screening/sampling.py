@@ -1,12 +1,15 @@
 """A fixed sample of the variables, from which to learn what holds for them all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nfs_lightning.runtime.blocks import standardise
+from nfs_lightning.runtime.sharding import Team
+from nfs_lightning.runtime.shared_work import Measures, SharedWork
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.datamodule import sample_size
 from nfs_lightning.screening.features import Features, features_at_once
@@ -15,9 +18,14 @@ from nfs_lightning.screening.score_test import whiten
 from nfs_lightning.screening.variables import Variables
 
 
-def sampled_features(sample: Tensor, conditioning: Conditioning) -> Iterator[Features]:
-    for part in sample.split(features_at_once(conditioning)):
-        yield Features(standardise(part), conditioning)
+def over_sample(sample: Tensor, conditioning: Conditioning, measure: Callable[[Features], Measures]) -> Measures:
+    """The measures of every column of `sample` (·, n), on the CPU."""
+
+    def step(places: np.ndarray) -> Measures:
+        measures = measure(Features(standardise(sample[places]), conditioning))
+        return {name: values.cpu() for name, values in measures.items()}
+
+    return SharedWork(Team(sample.device)).over("sample", len(sample), features_at_once(conditioning), step, True)
 
 
 def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Conditioning:
@@ -27,16 +35,18 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Condit
     One that hardly any variable has borrows the trend's excess. Each variable's own trend is fitted first, so no one
     effect moves it.
     """
-    testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
-    totals = []
-    for features in sampled_features(topped_up(sample[testable], conditioning), conditioning):
+
+    def sandwiches(features: Features) -> Measures:
         line = features.values[:, 0]
         errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
         whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
         whitened = whitening @ features.values
         weights = kept / whitened.square().square().sum(2).clamp(min=1e-12)
-        totals.append(torch.stack([features.noise.rows.variances(whitened, errors) * weights, weights]).sum(1))
-    (ratios, weights), n = torch.stack(totals).sum(0), sample.shape[1]
+        return {"ratios": features.noise.rows.variances(whitened, errors) * weights, "weights": weights}
+
+    testable, n = Variables(standardise(sample), conditioning.projector).status_codes == 0, sample.shape[1]
+    measures = over_sample(topped_up(sample[testable], conditioning), conditioning, sandwiches)
+    ratios, weights = (values.sum(0).to(sample.device) for values in measures.values())
     excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
     least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
     return replace(conditioning, excess=excess.clamp(min=min(least, 1)))

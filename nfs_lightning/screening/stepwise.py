@@ -12,6 +12,8 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import split
 from nfs_lightning.runtime.checkpoint import State
+from nfs_lightning.runtime.sharding import Team
+from nfs_lightning.runtime.shared_work import Measures, SharedWork
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import omnibus
@@ -91,11 +93,16 @@ class _Search:
 
     def p_values(self, references: Sequence[Reference], positions: np.ndarray) -> np.ndarray:
         """The omnibus p-values, with one for a variable that the conditioning explains."""
-        blocks = [
-            torch.stack([omnibus(each.features(self.columns, some)).p_values for each in references], 1).cpu().numpy()
-            for some in split(positions, references[0].block_size)
-        ]
-        return np.nan_to_num(cauchy_combination(np.concatenate([np.ones((0, len(references))), *blocks])), nan=1)
+
+        def test(places: np.ndarray) -> Measures:
+            found = [omnibus(each.features(self.columns, positions[places])).p_values for each in references]
+            return {"p": torch.stack(found, 1).cpu()}
+
+        if not len(positions):
+            return np.ones(0)
+        first = references[0]
+        p_values = SharedWork(Team(first.device)).over("search", len(positions), first.block_size, test, True)["p"]
+        return np.nan_to_num(cauchy_combination(p_values.numpy()), nan=1)
 
     def signals(self, picks: Sequence[int]) -> dict[Hashable, Tensor]:
         """The values of the earlier signals and of `picks`, by name."""

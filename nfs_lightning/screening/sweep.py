@@ -73,7 +73,7 @@ def measure(reference: Reference, values: Tensor) -> Measures:
     if settings.interact_with:
         columns["p_interaction"] = higher_order.interaction(features, calibration.bandwidth, settings.interact_with)
     columns = {name: variables.where_tested(values.double()) for name, values in columns.items()}
-    columns |= {"shape": tested.shapes, "n": variables.count, "status": variables.status_codes}
+    columns |= {"shape": tested.shapes, "n": variables.count.long(), "status": variables.status_codes}
     return {name: values.cpu() for name, values in columns.items()}
 
 

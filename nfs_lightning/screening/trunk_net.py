@@ -45,7 +45,7 @@ class TrunkNet(EnsembleNet):
         family: Family | None = None,
     ) -> None:
         super().__init__(learning_rate, optimizer)
-        self.save_hyperparameters({"learning_rate": learning_rate, "seed": seed})
+        self.keep_settings({"learning_rate": learning_rate, "seed": seed})
         self.make_network, self.seed = network, seed
         if data is not None:
             design = data if isinstance(data, Design) else data.design

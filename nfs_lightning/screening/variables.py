@@ -24,7 +24,7 @@ class Variables:
     def __init__(self, block: Block, projector: Projector) -> None:
         self.block, self.observed, self.projector = block, block.observed, projector.on(block.observed)
         n = len(projector.basis)
-        self.count = torch.full_like(block.centre, n).long() if block.observed is None else block.observed.sum(1)
+        self.count = (torch.full_like(block.centre, n) if block.observed is None else block.observed.sum(1)).float()
         self.values = block.values.float()
         own, self.spare = self.projector.residuals(block.values), projector.spare(self.count)
         self.own_deviation = projector.scaled(own).norm(dim=1) / self.spare.clamp(min=1).sqrt()
@@ -94,7 +94,7 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
     values = values.float() if observed is None else values.float().masked_fill(~observed, torch.inf)
     order = _argsort(values)
     ordered, ranks = values.gather(1, order), torch.arange(n, device=values.device, dtype=torch.float32)
-    count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True)
+    count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True).float()
     scores, tied_share = _quantiles(ranks, n).repeat(len(values), 1), ranks.new_zeros(len(values))
     rises = ordered.diff()
     uneven = (~(rises.amin(1) > 0) | (count[:, 0] < n)).nonzero()[:, 0]

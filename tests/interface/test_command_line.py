@@ -175,3 +175,16 @@ def test_the_demo_finds_its_known_answer_and_leaves_its_data(run):
     assert printed.count(" found\n") == 6
     assert main(["screen", "--config", "runs/demo/config.yaml", "--out", "again"]) == 0
     pd.testing.assert_frame_equal(table("again/results.csv"), table("runs/demo/results.csv"))
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_own_networks_are_named_by_their_import_path(run, data_file, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    Path("my_nets.py").write_text("import torch\ndef line(inputs):\n    return torch.nn.Linear(inputs, 1)\n")
+    own = "--head", "my_nets:line"
+    run("screen", data_file, "--target", "y", *own, "--trunk", "my_nets.line", "--steps", 10, "--out", "run")
+    assert b"my_nets" not in Path("run/model.ckpt").read_bytes()
+    assert "give your own network" in run("retest", "run/model.ckpt", data_file, status=2).err
+    assert "linear_0" in run("retest", "run/model.ckpt", data_file, *own).out
+    paper = "screen", "data", "--head=deep", "--calibration=asymptotic"
+    assert [parse([*paper, flag]).values["trunk"] for flag in ("--trunk", "--no-trunk")] == [True, False]

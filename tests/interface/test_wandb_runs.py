@@ -13,6 +13,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 import nfs_lightning as nfs
 from nfs_lightning.reporting.tracking import log_result
+from nfs_lightning.screening import sweep
 
 
 @pytest.fixture(autouse=True)
@@ -134,3 +135,22 @@ def test_a_full_disk_while_logging_gets_one_line_and_keeps_the_results(logged, m
     assert "earlier run" in logged("--alpha", 0.2, status=2).err
     logged()
     assert read_back("run")[0]["exit_code"] == 0
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_run_has_points_from_several_moments_of_the_job(run, data_file, monkeypatch):
+    measure, seen = sweep.measure, []
+
+    def measure_then_read(*arguments):
+        seen.append(wandb.run.summary.get("progress/variables"))
+        return measure(*arguments)
+
+    monkeypatch.setattr(sweep, "measure", measure_then_read)
+    run("screen", data_file, "--target", "y", "--out", "run", "--wandb", "offline", "--block-size", 12)
+    assert sorted(set(seen)) == [0, 12, 24, 36]
+    keys = read_back("run")[0]["history_keys"]
+    counts = [
+        keys[f"progress/{name}"]["count"] for name in ("variables", "variables_per_second", "findings", "inflation")
+    ]
+    assert counts == [5, 4, 4, 4]
+    assert keys["progress/findings"]["last"] == len(nfs.load("run/model.ckpt").selected)
