@@ -40,7 +40,15 @@ def are_random_walks(values: Tensor, own_parts: Tensor, response: Tensor) -> boo
 
     slowest = max(RANDOM_WALK, 1 - 15 / len(response))
     wander = persistence(values) > slowest and min(persistence(response[None]), persistence(own_parts)) > 0.75
-    return wander and are_serial(own_parts, response)
+    return wander and not _is_moving_sum(response) and are_serial(own_parts, response)
+
+
+def _is_moving_sum(response: Tensor) -> bool:
+    """A sum over a window is no walk, however slow: each step is taken back when its term leaves the window. The steps
+    then have an autocorrelation of −1/2 at that lag, where a walk's have none."""
+    steps, n = np.diff(response.cpu().numpy()), len(response) - 1
+    products = signal.correlate(steps - steps.mean(), steps - steps.mean())[n - 1 :]
+    return bool(products[2 : n // 4].min(initial=0) < -max(1 / 4, CLEAR_AUTOCORRELATION / n**0.5) * products[0])
 
 
 def _is_sorted(response: Tensor) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.feedback import bridged, fed_noise
 from nfs_lightning.runtime.blocks import Block, block_size
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import CURVES, curve_derivatives, curves
@@ -71,9 +72,16 @@ class Features:
         """ψψᵀ (B, k, k) and ψR (B, k)."""
         self.covariance = conditioning.covariance(self.values, self.response, self.products)
         """Of ψR under the null, (B, k, k)."""
+        self.fed = self._fed_noise() if conditioning.design.serial else None
+        """In a time series, the part of R (B, n) that feeds into each variable's later values."""
 
     def __len__(self) -> int:
         return len(self.variables)
+
+    def _fed_noise(self) -> Tensor:
+        design, variables = self.conditioning.design, self.variables
+        values = bridged(variables.values, variables.observed)
+        return fed_noise(values, torch.cat([design.inputs, design.held]), self.noise.residual, self.projector.response)
 
     def unprojected(self) -> Tensor:
         variables, layout = self.variables, self.layout

@@ -47,8 +47,8 @@ def components(layout: Layout) -> list[Component]:
 def omnibus(features: Features) -> Omnibus:
     """Test the parts of the solved regression head, from the same normal equations that fit it."""
     variables, conditioning, parts = features.variables, features.conditioning, components(features.layout)
-    equations = features.moments, features.covariance
-    test = ScoreTest(conditioning, features.values, features.response, parts, *equations, conditioning.excess)
+    known = features.moments, features.covariance, conditioning.excess, features.fed
+    test = ScoreTest(conditioning, features.values, features.response, parts, *known)
     units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
     rare = (1 / (1 + (units / HALF_UNITS) ** 2)).cpu().numpy()[:, None]
     weights = (1 - rare) * [component.weight for component in test.components]

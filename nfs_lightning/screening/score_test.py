@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.feedback import unbiased_share
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.gram import Gram, moments
@@ -31,6 +32,7 @@ class ScoreTest:
     A component's statistic is sᵀV⁻¹s. For independent rows, that is the drop in the weighted square loss when its
     features join the fit. `scores` s (B, k) and their `covariance` V (B, k, k) are computed unless they are given.
     `excess` (K,) is the variance that each row of the whitened scores has on average over variables.
+    `fed` (B, n) is the part of the response that feeds into a subject, and so may bias its scores.
     """
 
     def __init__(
@@ -42,12 +44,13 @@ class ScoreTest:
         scores: Tensor | None = None,
         covariance: Tensor | None = None,
         excess: Tensor | None = None,
+        fed: Tensor | None = None,
     ) -> None:
         self.conditioning, self.features, self.response = conditioning, features, response
         self.components = [component for component in components if component.features]
         self.scores = moments(features, response) if scores is None else scores
         self.covariance = conditioning.covariance(features, response) if covariance is None else covariance
-        self.log_p_values = self._log_p_values(excess)
+        self.log_p_values = self._log_p_values(excess, fed)
         """Each component's, (B, C). NaN where its features add nothing to those before them."""
 
     def p_values(self, weights: np.ndarray | None = None) -> np.ndarray:
@@ -55,7 +58,7 @@ class ScoreTest:
         weights = np.array([component.weight for component in self.components]) if weights is None else weights
         return cauchy_combination(self.log_p_values.exp().cpu().numpy(), weights)
 
-    def _log_p_values(self, row_excess: Tensor | None) -> Tensor:
+    def _log_p_values(self, row_excess: Tensor | None, fed: Tensor | None) -> Tensor:
         noise, excess = self.conditioning.noise, self.conditioning.trend_excess
         whitening, kept, membership = whiten(self.covariance, self.components, self.features.shape[2])
         whitening = whitening if row_excess is None else noise.mended(whitening, row_excess / excess)
@@ -70,7 +73,9 @@ class ScoreTest:
             responses = self.response if self.response.ndim == 1 else self.response[subjects]
             statistics, directions = statistics[notable], fits.div_(lengths[:, None])
             concentration = directions.square().norm(dim=1).square()
-            scores = Scores(statistics, freedom[notable], directions, responses, statistics / lengths, concentration)
+            plain = statistics / lengths
+            share = 1.0 if fed is None else unbiased_share(directions, responses, fed[subjects])
+            scores = Scores(statistics * share**2, freedom[notable], directions, responses, plain, concentration)
             exact = noise.log_p_values(scores, self.conditioning.law, excess)
             normal = log_p_values[notable]
             log_p_values[notable] = normal.lerp(exact, ((np.log(NOTABLE) - normal) / np.log(2)).clamp(max=1))

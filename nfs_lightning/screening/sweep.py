@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.data.columns import Columns, annotated
+from nfs_lightning.inference.feedback import unbiased_share
 from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.shared_work import Measures
@@ -19,6 +20,7 @@ from nfs_lightning.screening.effects import effects
 from nfs_lightning.screening.job import Job, Tally
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
+from nfs_lightning.screening.paper_test import Statistics
 from nfs_lightning.screening.reference import Reference, across_families
 from nfs_lightning.screening.screen_plots import best_first
 from nfs_lightning.screening.screen_result import ScreenResult, with_q_values
@@ -54,7 +56,10 @@ def measure(reference: Reference, values: Tensor) -> Measures:
     """Every column of the table for variables (B, n), with `shape` and `status` as codes."""
     features, calibration = reference.features_of(values), reference.calibration
     variables, settings, tested = features.variables, calibration.settings, omnibus(features)
-    statistics = calibration.statistics(features, *calibration.score(features), features.response)
+    score, tilt_scale = calibration.score(features)
+    fixed, sup, square = calibration.statistics(features, score, tilt_scale, features.response)
+    kept = 1.0 if features.fed is None else unbiased_share(score.values, features.response, features.fed)
+    statistics = Statistics(kept * fixed, kept * sup, kept**2 * square)
 
     # A variable with no derivative gets a linear head, for which all three statistics are the trend's.
     trend_p = tested.trend_log_p_values.exp().clamp(min=SMALLEST_P)
