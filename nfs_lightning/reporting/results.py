@@ -3,15 +3,13 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from nfs_lightning.reporting import canvas
+from nfs_lightning.reporting.canvas import as_png, draw
+from nfs_lightning.reporting.charts import Plot
 from nfs_lightning.runtime.checkpoint import atomic_file
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Result(ABC):
@@ -21,6 +19,7 @@ class Result(ABC):
     headline: Any
     top: Any
     notes: Any
+    methods: Any
     target: Any
     settings: Any
     diagnostics: Any
@@ -36,12 +35,16 @@ class Result(ABC):
         """Write a checkpoint."""
 
     @abstractmethod
-    def plots(self) -> dict[str, Callable[[], "Figure"]]:
+    def plots(self) -> dict[str, Callable[[], Plot]]:
         """The plots that have something to show, by name."""
+
+    def browsed_tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that the report searches and sorts. The points of its plots are rows of the first."""
+        return self.tables()
 
     def images(self) -> dict[str, bytes]:
         """Those plots as PNG."""
-        return {name: canvas.as_png(plot()) for name, plot in self.plots().items()}
+        return {name: as_png(draw(plot())) for name, plot in self.plots().items()}
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> None:
         """Write one self-contained HTML page with the findings, tables, plots and settings."""
@@ -51,7 +54,8 @@ class Result(ABC):
             file.write(report_page(self, self.images()).encode())
 
     def __repr__(self) -> str:
-        rows = self.top.to_string(index=False, na_rep="", float_format="{:.3g}".format) if len(self.top) else ""
+        top = self.top
+        rows = top.to_string(index=False, na_rep="", float_format="{:.3g}".format) if len(top) else ""
         return "\n\n".join(filter(None, [self.headline, rows, "\n".join(self.notes)]))
 
     def _repr_html_(self) -> str:
@@ -65,5 +69,5 @@ def named(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.set_axis(pd.Index(map(str, rows.index), name="variable")).reset_index()
 
 
-def with_content(**plots: tuple[Callable[[], "Figure"], int]) -> dict[str, Callable[[], "Figure"]]:
+def with_content(**plots: tuple[Callable[[], Plot], int]) -> dict[str, Callable[[], Plot]]:
     return {name: plot for name, (plot, points) in plots.items() if points}

@@ -10,8 +10,10 @@ FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]")
 
 def as_csv(table: pd.DataFrame) -> bytes:
     """`table` in UTF-8, with an apostrophe before any text that looks like a formula."""
-    text = {name: column.map(_inert) for name, column in table.select_dtypes(exclude=["number", "bool"]).items()}
-    return table.assign(**text).to_csv(index=False).encode()
+    safe = table.rename(columns=_inert)
+    for name, column in safe.select_dtypes(exclude=["number", "bool"]).items():
+        safe[name] = column.map(_inert)
+    return safe.to_csv(index=False).encode()
 
 
 def _inert(cell: object) -> object:

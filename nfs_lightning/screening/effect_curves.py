@@ -1,85 +1,154 @@
 """The curve of a variable's effect, in the user's units."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.linalg import vecdot
 
+from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.columns import Columns
+from nfs_lightning.data.phrases import listed
+from nfs_lightning.runtime.blocks import split
 from nfs_lightning.screening.curves import curves
-from nfs_lightning.screening.effects import restored_misfit
+from nfs_lightning.screening.effects import effects, restored_misfit
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
+from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.reference import Reference
+from nfs_lightning.screening.variables import level_indicators
+from nfs_lightning.settings.declaration import require
 
 POINTS = 41
 CURVE_COLUMNS = ["variable", "axis", "level", "x", "effect", "se"]
+MEASURED, ADJUSTED, BY_LEVEL = "value", "adjusted value", "level"
+"""The axes. An adjusted value is the variable's mean plus its own part, so it is in the variable's units too."""
+CLEARLY_BETTER, MOST_MISSED = 4, 1 / 3
+"""The measured value gives way only if it loses this much log likelihood, doubled, and this share of the effect."""
 
 
-def effect_curves(references: Sequence[Reference], columns: Columns, leading: pd.DataFrame) -> pd.DataFrame:
-    """The curves of the `leading` rows of a table, each at its `place` among the columns and its loudest quantile."""
-    by_quantile, parts = dict(zip(references[0].calibration.settings.quantile, references, strict=False)), []
-    for name, row in zip(leading.index, leading.to_dict("records"), strict=True):
-        features = by_quantile.get(row.get("quantile"), references[0]).features(columns, np.array([row["place"]]))
-        curve = _effect_curve(features, row["shape"] == "interaction")
-        parts.append(curve.assign(variable=[name] * len(curve))[CURVE_COLUMNS])
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=CURVE_COLUMNS)
+class _Fit(NamedTuple):
+    """Of the null model's misfit on k terms for each of B variables."""
+
+    weights: Tensor
+    covariance: Tensor
+    gain: Tensor
+    """Twice the log likelihood that the terms add, (B,)."""
+
+    def at(self, member: int, terms: Tensor) -> Tensor:
+        """One variable's effect and its standard error (2, points), where its terms are `terms` (k, points)."""
+        variance = vecdot(terms, self.covariance[member] @ terms, dim=0)
+        return torch.stack([self.weights[member] @ terms, variance.clamp(min=0).sqrt()]).double()
 
 
-def _effect_curve(features: Features, interacts: bool) -> pd.DataFrame:
-    """The effect on y along one variable as measured or, where that fits clearly better, along its own part.
+def effect_curves(references: Sequence[Reference], columns: Columns, rows: pd.DataFrame) -> pd.DataFrame:
+    """The curves of these `rows` of a table, each at its loudest quantile. The `columns` have their names."""
+    points: list[tuple] = []
+    for reference, some in _alike(references, rows):
+        if some["shape"].iloc[0] == "levels":
+            points += _level_effects(reference, columns, some.index[0])
+        else:
+            features = reference.features(columns, columns.names.get_indexer(some.index))
+            points += _curves(features, some.index, (some["shape"] == "interaction").tolist())
+    return pd.DataFrame(points, columns=CURVE_COLUMNS)
 
-    If it `interacts`, the curve is drawn at a few levels of the modifier that matters most.
-    """
-    variables, layout, modifiers, misfit = (
-        features.variables,
-        features.layout,
-        features.modifiers,
-        restored_misfit(features),
-    )
-    projected = variables.projector(features.unprojected())
-    whitened = features.noise.background.decorrelated(variables, torch.cat([projected, misfit[:, None]], 1))
-    projected, misfit = whitened[:, :-1], whitened[:, -1]
 
-    def left(part: slice) -> float:
-        some = projected[:, part]
-        return float((misfit - combine(some, Gram.of(some).solve(moments(some, misfit)))).square().sum())
-
-    fits_better = misfit.shape[1] * np.log((left(layout.measured) + 1e-30) / (left(layout.own) + 1e-30)) > 4
-    in_own_part = bool(variables.has_derivative) and (interacts or fits_better)
-    terms, levels = projected[:, layout.own if in_own_part else layout.measured], {"": 0.0}
-    if interacts and in_own_part and modifiers.names:
-        modified = projected[:, layout.modified]
-        loudest = int((moments(modified, misfit) / modified.norm(dim=2).clamp(min=1e-3)).abs().argmax())
-        terms, values = (
-            torch.cat([terms, modified[:, loudest, None]], dim=1),
-            modifiers.values[loudest].unique().tolist(),
+def later_curves(model: ScreenModel, columns: Columns, rows: pd.DataFrame) -> pd.DataFrame:
+    """Likewise once the screen is over, from data that must give the slopes that it found."""
+    origin, absent = model.origin, rows.index.difference(columns.names, sort=False)
+    require(model.references, "The checkpoint is from release 0.1: retest these variables, and plot that result.")
+    require(absent.empty, f"The data have no column {listed(absent)}.")
+    columns = align_rows(columns, origin.ids, len(origin.known), origin.stored_rows).take_rows(origin.rows)
+    for reference, some in _alike(model.references, rows.dropna(subset="slope")):
+        slopes = effects(reference.features(columns, columns.names.get_indexer(some.index)))["slope"].numpy()
+        differs = ~np.isclose(slopes, some["slope"], rtol=1e-3, atol=0.01 * some["slope_se"])
+        require(
+            not differs.any(),
+            f"The values of {listed(some.index[differs])} are not those that were screened. Give the same rows, in "
+            "the same order or with their ids, and prepared in the same way.",
         )
-        steps = (
-            dict(zip(("low", "high"), values, strict=True)) if len(values) == 2 else {"low": -1, "middle": 0, "high": 1}
+    return effect_curves(model.references, columns, rows)
+
+
+def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tuple[Reference, pd.DataFrame]]:
+    """Blocks of `rows` that have the same loudest quantile. A text variable is a block of its own."""
+    quantiles, is_text = references[0].calibration.settings.quantile, (rows["shape"] == "levels").to_numpy()
+    yield from ((references[0], rows.iloc[[member]]) for member in np.flatnonzero(is_text))
+    for place, reference in enumerate(references):
+        members = ~is_text & (len(references) == 1 or (rows["quantile"] == quantiles[place]).to_numpy())
+        yield from ((reference, rows.iloc[some]) for some in split(np.flatnonzero(members), reference.block_size))
+
+
+def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Iterator[tuple]:
+    """The points of each variable's effect along its measured value, unless that misses much of what its own part
+    shows. Where it `interacts`, there is a curve at each of a few levels of the modifier that matters most."""
+    variables, modifiers, misfit = features.variables, features.modifiers, restored_misfit(features)
+    modifier, loudest = torch.zeros_like(misfit), [0] * len(names)
+    if modifiers.names:
+        modified = variables.projector(variables.trend[:, None] * modifiers.values)
+        loudest = (moments(modified, misfit) / modified.norm(dim=2).clamp(min=1e-3)).abs().argmax(1).tolist()
+        modifier = modifiers.values[loudest] * misfit.new_tensor(interacts)[:, None]
+
+    def fit_along(scores: Tensor) -> _Fit:
+        return _fit(features, torch.cat([curves(scores), (scores * modifier)[:, None]], 1), misfit)
+
+    block, measured, own = variables.block, fit_along(variables.value_scores), fit_along(variables.own_scores)
+    misses = own.gain - measured.gain > (MOST_MISSED * own.gain).clamp(min=CLEARLY_BETTER)
+    for member, adjusts in enumerate((misses & variables.has_derivative).tolist()):
+        axis, fit, scores, values = (
+            (ADJUSTED, own, variables.own_scores, variables.own[member] * variables.own_deviation[member])
+            if adjusts
+            else (MEASURED, measured, variables.value_scores, block.values[member])
         )
-        levels = {f"{modifiers.names[loudest]} {step}": value for step, value in steps.items()}
+        seen = slice(None) if variables.observed is None else variables.observed[member]
+        x, scores = block.centre[member] + block.deviation[member] * values[seen], scores[member, seen]
+        shown, terms = _shown_rows(scores, float(variables.resting_rows[member])), curves(scores[None])[0]
+        centred = (terms - terms.mean(1, keepdim=True))[:, shown]
+        levels = _levels(features, loudest[member]) if interacts[member] and modifiers.names else {"": 0.0}
+        for level, value in levels.items():
+            estimates = _in_units(features, fit.at(member, torch.cat([centred, value * centred[:1]])))
+            yield from ((names[member], axis, level, *row) for row in zip(x[shown].tolist(), *estimates, strict=True))
+
+
+def _level_effects(reference: Reference, columns: Columns, name: Hashable) -> Iterator[tuple]:
+    """How far each level of a text variable lies from the average row."""
+    indicators = level_indicators(columns, columns.names.get_loc(name)).to(reference.device)
+    shares = indicators.nanmean(1).float()
+    features = reference.testing([name]).features_of(indicators[shares.argmax(), None])
+    fit = _fit(features, indicators.nan_to_num().float()[None], restored_misfit(features))
+    estimates = _in_units(features, fit.at(0, torch.eye(len(shares)).to(shares) - shares[:, None]))
+    present = (row for row in zip(columns.levels[name], shares.tolist(), *estimates, strict=True) if row[1])
+    return ((name, BY_LEVEL, level, float(x), *estimate) for x, (level, _, *estimate) in enumerate(present))
+
+
+def _fit(features: Features, terms: Tensor, misfit: Tensor) -> _Fit:
+    variables, noise = features.variables, features.noise
+    whitened = noise.background.decorrelated(variables, torch.cat([variables.projector(terms), misfit[:, None]], 1))
+    terms, misfit = whitened[:, :-1], whitened[:, -1]
     gram = Gram.of(terms)
     weights = gram.solve(moments(terms, misfit))
-    covariance = gram.solve(gram.solve(features.noise.rows.covariance(terms, misfit - combine(terms, weights))).mT)[0]
+    errors = misfit - combine(terms, weights)
+    gain = variables.count * (vecdot(misfit, misfit) / vecdot(errors, errors).clamp(min=1e-30)).log()
+    return _Fit(weights, gram.solve(gram.solve(noise.rows.covariance(terms, errors)).mT), gain)
 
-    block, seen = variables.block, slice(None) if variables.observed is None else variables.observed[0]
-    x = (variables.own if in_own_part else block.centre + block.deviation * block.values)[0, seen]
-    scores = (variables.own_scores if in_own_part else variables.value_scores)[0, seen]
-    reach = 1 / len(x) if variables.resting_rows < len(x) / 20 else 0.01  # a rare variable's effect is in its extremes
-    shown = scores.argsort()[(torch.linspace(reach, 1 - reach, POINTS) * (len(x) - 1)).round().long()]
-    values = curves(scores[None])[0]
-    centred, unit, parts = (values - values.mean(1, keepdim=True))[:, shown], features.conditioning.family.unit, []
-    for level, value in levels.items():
-        at = torch.cat([centred, value * centred[:1]])[: terms.shape[1]]
-        effect, error = (
-            unit * (weights[0] @ at).double(),
-            abs(unit) * vecdot(at, covariance @ at, dim=0).clamp(min=0).sqrt().double(),
-        )
-        parts.append(
-            pd.DataFrame({"level": level, "x": x[shown].tolist(), "effect": effect.tolist(), "se": error.tolist()})
-        )
-    axis = "own part (standard deviations)" if in_own_part else "value"
-    return pd.concat(parts).drop_duplicates(["level", "x"]).assign(axis=axis)
+
+def _shown_rows(scores: Tensor, resting_rows: float) -> Tensor:
+    """Rows with different `scores`, evenly spread in rank. A rare variable's effect is in its extremes."""
+    ordered, order = scores.sort()
+    reach = 1 / len(scores) if resting_rows < len(scores) / 20 else 0.01
+    ranks = (torch.linspace(reach, 1 - reach, POINTS) * (len(scores) - 1)).round().long().to(order.device)
+    return order[torch.searchsorted(ordered, ordered[ranks]).unique()]
+
+
+def _levels(features: Features, place: int) -> dict[str, float]:
+    name, values = features.modifiers.names[place], features.modifiers.values[place].unique().tolist()
+    steps = {"low": values[0], "high": values[1]} if len(values) == 2 else {"low": -1, "middle": 0, "high": 1}
+    return {f"{name} {step}": value for step, value in steps.items()}
+
+
+def _in_units(features: Features, estimates: Tensor) -> list[list[float]]:
+    unit = features.conditioning.family.unit
+    return (estimates * estimates.new_tensor([[unit], [abs(unit)]])).tolist()

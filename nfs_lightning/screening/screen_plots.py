@@ -1,5 +1,6 @@
 """The plots of a screen."""
 
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,95 +8,132 @@ import pandas as pd
 from scipy import special
 
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.reporting import canvas
-from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, NARROW, WIDE
+from nfs_lightning.reporting.charts import (
+    ACCENT,
+    COLOURS,
+    FAINT,
+    MOST_PANELS,
+    MUTED,
+    Chart,
+    Kind,
+    Mark,
+    Plot,
+    Scale,
+    Section,
+    loss_curves,
+    point_names,
+    shortened,
+)
+from nfs_lightning.screening.effect_curves import BY_LEVEL
+from nfs_lightning.screening.genome import axis_of
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from nfs_lightning.screening.screen_result import ScreenResult
 
-NAMED, FEWEST_CURVES, MOST_CURVES = 15, 4, 12
+NAMED, FEWEST_CURVES, FEW_VALUES = 15, 4, 8
+STRIPE = "#7d8b99"
+
+
+def rank_order(table: pd.DataFrame) -> np.ndarray:
+    """By p-value, and by the sup statistic among p-values too small to tell apart."""
+    return np.lexsort((-table["stat_sup"], table["p_value"]))
 
 
 def best_first(table: pd.DataFrame) -> pd.DataFrame:
-    """By p-value, and by the sup statistic among p-values too small to tell apart."""
-    return table.iloc[np.lexsort((-table["stat_sup"], table["p_value"]))]
+    return table.iloc[rank_order(table)]
 
 
 def signals_first(table: pd.DataFrame) -> pd.DataFrame:
     """Best first, but with the independent signals ahead of the rest if they were sought."""
     ranked = best_first(table)
-    return ranked.sort_values("independent", ascending=False, kind="stable") if "independent" in table else ranked
+    return ranked.sort_values("independent", ascending=False, kind="stable") if "p_independent" in table else ranked
 
 
-def manhattan(result: "ScreenResult") -> "Figure":
-    """Each variable's evidence, in input order, with the selected ones marked."""
-    figure, (axes,) = canvas.panels(1, WIDE, 3.2)
-    table = result.table.assign(place=np.arange(len(result.table)) + 1, evidence=-np.log10(result.table["p_value"]))
-    chosen, others = best_first(table[table["selected"]]), table[~table["selected"]]
-    axes.plot(others["place"], others["evidence"], ".", color=FAINT, markersize=4, markeredgewidth=0)
-    axes.plot(chosen["place"], chosen["evidence"], ".", color=ACCENT, markersize=7, markeredgewidth=0)
-    axes.margins(0.015, 0.08)
-    axes.set_ylim(bottom=0)
-    axes.locator_params("x", integer=True)
-    named = chosen[chosen["independent"]] if "independent" in chosen else chosen
-    canvas.name_points(axes, named.index[:NAMED], named["place"].head(NAMED), named["evidence"].head(NAMED))
-    canvas.describe(axes, "Evidence for each variable", "variable, in input order", "−log₁₀ p")
-    return figure
+def manhattan(table: pd.DataFrame) -> Plot:
+    """Each variable's evidence, along the genome or in input order, with the selected ones marked."""
+    axis, order = axis_of(table), rank_order(table)[: table["p_value"].count()]
+    x, y, stripes = axis.x[order], -np.log10(table["p_value"].to_numpy()[order]), axis.stripes[order]
+    chosen = table["selected"].to_numpy()[order]
+    kinds = (~chosen & ~stripes, FAINT, 2.4), (~chosen & stripes, STRIPE, 2.4), (chosen, ACCENT, 3.8)
+    marks = [
+        Mark("dots", x[some], y[some], colour, size, rows=np.flatnonzero(some))
+        for some, colour, size in kinds
+        if some.any()
+    ]
+    named = table["independent"].to_numpy(bool)[order] if "p_independent" in table else chosen
+    names = point_names(table.index[order[named]], x[named], y[named], NAMED)
+    scale: Scale = "whole" if axis.is_whole else "linear"
+    chart = Chart("Evidence for each variable", axis.label, "−log₁₀ p", marks, names, scale, axis.sections, "floor")
+    return Plot([chart], "wide")
 
 
-def qq(result: "ScreenResult") -> "Figure":
+def qq(result: "ScreenResult") -> Plot:
     """The sorted p-values against those of variables that do not matter, with a pointwise 95% band."""
-    figure, (axes,) = canvas.panels(1, NARROW, 2.6)
     p_values = np.sort(result.table["p_value"].dropna())
     count = len(p_values)
     ranks = np.unique(np.geomspace(1, max(count, 1), 2000).round().astype(int))[:count]
     expected = -np.log10(ranks / (count + 1))
-    band = -np.log10(special.betaincinv(ranks, count + 1 - ranks, [[0.025], [0.975]]))
-    axes.fill_between(expected, *band, color=FAINT, alpha=0.3, linewidth=0)
-    axes.plot(expected, expected, color=MUTED, linewidth=0.8)
-    axes.plot(expected, -np.log10(p_values[ranks - 1]), ".", color=COLOURS[0], markersize=6, markeredgewidth=0)
+    high, low = -np.log10(special.betaincinv(ranks, count + 1 - ranks, [[0.025], [0.975]]))
+    marks = [
+        Mark("band", expected, high, MUTED, low=low),
+        Mark("line", expected, expected, MUTED, 0.8),
+        Mark("dots", expected, -np.log10(p_values[ranks - 1]), COLOURS[0], 3, rows=ranks - 1),
+    ]
     title = f"QQ plot: inflation {result.diagnostics['inflation']:.2f}"
-    canvas.describe(axes, title, "−log₁₀ p expected by chance", "−log₁₀ p observed")
-    return figure
+    return Plot([Chart(title, "−log₁₀ p expected by chance", "−log₁₀ p observed", marks)], "narrow")
 
 
-def effects(result: "ScreenResult") -> "Figure":
-    """The fitted effects of the top variables, with pointwise 95% bands; by level for an interaction."""
+def top_effects(result: "ScreenResult") -> Plot:
+    """All the curves that the result holds. The signals' or the findings' are shown, or else the closest few."""
     top = signals_first(result.table[result.table.index.isin(result.curves["variable"])])
-    top = top.head(np.clip(top.get("independent", top["selected"]).sum(), FEWEST_CURVES, MOST_CURVES))
-    figure, grid = canvas.small_panels(len(top))
-    for place, ((name, selected), axes) in enumerate(zip(top["selected"].items(), grid, strict=True)):
-        curves = result.curves[result.curves["variable"] == name]
-        axes.axhline(0, color=FAINT, linewidth=0.8)
-        for colour, (level, curve) in zip(COLOURS, curves.groupby("level", sort=False), strict=False):
-            x, effect, reach = curve["x"], curve["effect"], 1.96 * curve["se"]
-            axes.fill_between(x, effect - reach, effect + reach, color=colour, alpha=0.15, linewidth=0)
-            axes.plot(x, effect, color=colour, label=level, marker="o" if len(curve) < 8 else "", markersize=3)
-        if curves["level"].nunique() > 1:
-            axes.set_ylim(top=axes.get_ylim()[1] + 0.4 * np.ptp(axes.get_ylim()))
-            canvas.legend(axes)
-        axis = curves["axis"].iloc[0].replace("standard deviations", "SD")
-        effect_on = "" if place else f"effect on {canvas.shortened(result.target)}"
-        canvas.describe(axes, canvas.shortened(name), axis, effect_on)
-        if not selected:
-            axes.text(0.04, 1, "not selected", transform=axes.transAxes, va="top", size=8, color=ACCENT)
-    return figure
+    leading = top["independent" if "p_independent" in top else "selected"].sum()
+    charts = effect_charts(result, result.curves, top.index)
+    return Plot(charts, "grid", int(np.clip(leading, FEWEST_CURVES, MOST_PANELS)))
 
 
-def scree(result: "ScreenResult") -> "Figure":
+def effect_charts(result: "ScreenResult", curves: pd.DataFrame, names: Sequence[Hashable]) -> list[Chart]:
+    """The fitted effect of each of `names`, with pointwise 95% limits; by level for an interaction."""
+    places, y_label = curves.groupby("variable", sort=False).indices, f"effect on {shortened(result.wording.outcome)}"
+    axes, levels = curves["axis"].to_numpy(), curves["level"].to_numpy()
+    numbers, charts = curves[["x", "effect", "se"]].to_numpy(float), []
+    for name, selected in zip(names, result.table["selected"].loc[list(names)], strict=True):
+        rows, marks, sections = places[name], [], []
+        if axes[rows[0]] == BY_LEVEL:
+            marks = _estimates(numbers[rows], COLOURS[0])
+            sections = [Section(shortened(levels[row]), numbers[row, 0] - 0.5, numbers[row, 0] + 0.5) for row in rows]
+        else:
+            for level, colour in zip(dict.fromkeys(levels[rows]), COLOURS, strict=False):
+                marks += _curve(numbers[rows[levels[rows] == level]], colour, level)
+        title, axis, remark = str(name), axes[rows[0]], "" if selected else "not selected"
+        charts.append(Chart(title, axis, y_label, marks, sections=sections, zero="rule", remark=remark, variable=title))
+    return charts
+
+
+def _curve(points: np.ndarray, colour: str, label: str) -> list[Mark]:
+    """Through `points` (·, 3): x, effect and standard error."""
+    line = Mark("line", points[:, 0], points[:, 1], colour, label=label)
+    return [line, *_estimates(points, colour)] if len(points) < FEW_VALUES else [line, _limits("band", points, colour)]
+
+
+def _estimates(points: np.ndarray, colour: str) -> list[Mark]:
+    return [_limits("stems", points, colour), Mark("dots", points[:, 0], points[:, 1], colour, 4)]
+
+
+def _limits(kind: Kind, points: np.ndarray, colour: str) -> Mark:
+    x, effect, error = points.T
+    return Mark(kind, x, effect + 1.96 * error, colour, 1, low=effect - 1.96 * error)
+
+
+def scree(result: "ScreenResult") -> Plot:
     """Each principal component's share of the variance, with the factors that were held fixed marked."""
-    figure, (axes,) = canvas.panels(1, NARROW, 2.6)
     shares = 100 * result.scree.head(result.n_factors + 15)
-    colours = [COLOURS[0] if component <= result.n_factors else FAINT for component in shares.index]
-    axes.vlines(shares.index, 0, shares, colours, linewidth=110 / max(len(shares), 20))
-    axes.set_ylim(bottom=0)
-    axes.locator_params("x", integer=True)
-    canvas.describe(axes, f"Scree: {counted(result.n_factors, 'factor')} used", "principal component", "% of variance")
-    return figure
+    parts = (shares.iloc[: result.n_factors], COLOURS[0]), (shares.iloc[result.n_factors :], FAINT)
+    width = 110 / max(len(shares), 20)
+    marks = [Mark("stems", part.index, part, colour, width, low=0 * part) for part, colour in parts]
+    title = f"Scree: {counted(result.n_factors, 'factor')} used"
+    return Plot([Chart(title, "principal component", "% of variance", marks, x_scale="whole", zero="floor")], "narrow")
 
 
-def training(result: "ScreenResult") -> "Figure":
+def training(result: "ScreenResult") -> Plot:
     """The training curves of the trunk, and of the last block's deep heads."""
-    return canvas.loss_curves(result.history, "Training")
+    return loss_curves(result.history, "Training")

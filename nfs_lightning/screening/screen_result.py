@@ -3,21 +3,29 @@
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
 
-from nfs_lightning.data.phrases import counted
+from nfs_lightning.data.inputs import as_columns
+from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.inference.multiplicity import adjust, harmonic_combination, inflation
+from nfs_lightning.reporting.canvas import draw
+from nfs_lightning.reporting.charts import Plot
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
 from nfs_lightning.screening import saving, screen_plots, verdict
+from nfs_lightning.screening.effect_curves import later_curves
 from nfs_lightning.screening.explanation import factor_table
+from nfs_lightning.screening.genome import chromosomes_of, positions_of
+from nfs_lightning.screening.methods_text import methods_text
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.screen_plots import best_first
+from nfs_lightning.screening.wording import Wording, wording_of
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 
@@ -26,6 +34,7 @@ if TYPE_CHECKING:
 
 FEWEST_SHOWN, MOST_SHOWN = 5, 10
 ERROR_RATES = {"bh": "false discovery rate", "by": "false discovery rate", "holm": "family-wise error rate"}
+SIGNAL_COLUMNS = ["independent", "p_independent", "accounted_by"]
 STORED = ("table", "curves", "history", "groups", "pairs", "remarks")
 
 
@@ -37,7 +46,7 @@ class ScreenResult(Result):
     """One row per variable, in input order."""
     model: ScreenModel
     curves: pd.DataFrame
-    """The top variables' effect curves: variable, axis, level, x, effect and se."""
+    """The effect curves of the findings, up to 500, or of the top 30: variable, axis, level, x, effect and se."""
     history: pd.DataFrame
     """Training curves: curve, step and loss."""
     groups: pd.DataFrame | None
@@ -46,11 +55,6 @@ class ScreenResult(Result):
     """Notes on this run, beyond those of the model."""
 
     template = "screen.html"
-    plot_manhattan = screen_plots.manhattan
-    plot_qq = screen_plots.qq
-    plot_effects = screen_plots.effects
-    plot_scree = screen_plots.scree
-    plot_training = screen_plots.training
 
     @property
     def error_rate(self) -> str:
@@ -64,20 +68,24 @@ class ScreenResult(Result):
             f"Selected {facts['selected']:,} of {counted(facts['tested'], 'variable')} for {self.target}, "
             f"at a {self.error_rate}. Global p-value: {self.p_global:.2g}."
         ]
-        if "independent" in self.table:
+        if self.settings.stepwise:
             lines.append(f"Independent signals: {self.table['independent'].sum():,}.")
+        if unexplained := self.unexplained:
+            lines.append(f"Weaker findings that no signal accounts for: {len(unexplained):,}.")
         for name, sets in ("Groups", self.groups), ("Pairs", self.pairs):
             if sets is not None:
                 lines.append(f"{name} selected: {sets['selected'].sum():,} of {len(sets):,}.")
-        return "\n".join(filter(None, [" ".join(lines), self.explanation, self.verdict]))
+        return "\n".join(filter(None, [" ".join(lines), self.verdict, self.explanation, self.next_step]))
 
     @property
     def top(self) -> pd.DataFrame:
         """The main columns of the best few variables; independent signals first, if they were sought."""
-        ranked = screen_plots.signals_first(self.table.dropna(subset="p_value"))
-        columns = ["p_value", "q_value", "selected", "independent", "effect", "effect_se", "shape", "quantile"]
-        shown = min(max(ranked["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)
-        return named(ranked.filter(columns).head(shown))
+        settings, shown = self.settings, min(max(self.table["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)
+        columns = ["p_value", "q_value", "selected", *SIGNAL_COLUMNS * settings.stepwise]
+        columns += ["effect", "effect_se", "shape", *["quantile"] * (len(settings.quantile) > 1)]
+        columns += [f"q_{test}" for test in further_tests(settings)]
+        rows = screen_plots.signals_first(self.table.dropna(subset="p_value")).head(shown).filter(columns)
+        return named(rows.where(rows.notna(), np.nan))  # None would print as a word
 
     @property
     def losses(self) -> pd.DataFrame:
@@ -93,15 +101,65 @@ class ScreenResult(Result):
             if table is not None
         }
 
-    def plots(self) -> dict[str, Callable[[], "Figure"]]:
+    def browsed_tables(self) -> dict[str, pd.DataFrame]:
+        """After a stepwise search, `accounted_by` also says where no signal accounts for a finding."""
+        tables = self.tables()
+        if self.settings.stepwise:
+            results = tables["results"]
+            is_unexplained = results["variable"].isin(self.unexplained)
+            results["accounted_by"] = results["accounted_by"].astype(object).mask(is_unexplained, "(no signal)")
+        return tables
+
+    def plots(self) -> dict[str, Callable[[], Plot]]:
         tested = self.table["p_value"].count()
         return with_content(
-            manhattan=(self.plot_manhattan, tested),
-            effects=(self.plot_effects, len(self.curves)),
-            qq=(self.plot_qq, tested),
-            scree=(self.plot_scree, len(self.scree)),
-            training=(self.plot_training, len(self.history)),
+            manhattan=(partial(screen_plots.manhattan, self.table), tested),
+            effects=(partial(screen_plots.top_effects, self), len(self.curves)),
+            qq=(partial(screen_plots.qq, self), tested),
+            scree=(partial(screen_plots.scree, self), len(self.scree)),
+            training=(partial(screen_plots.training, self), len(self.history)),
         )
+
+    def plot_manhattan(self, chromosome: Any = None, start: float | None = None, end: float | None = None) -> "Figure":
+        """Each variable's evidence: all of them, or those on a `chromosome`, between two positions."""
+        inside, positions = np.ones(len(self.table), bool), positions_of(self.table)
+        if chromosome is not None:
+            inside &= chromosomes_of(self.table) == str(chromosome)
+        for limit, holds in (start, np.greater_equal), (end, np.less_equal):
+            inside &= limit is None or holds(positions, limit)
+        require(inside.any(), "No variable lies there, by the table's columns chromosome and position.")
+        return draw(screen_plots.manhattan(self.table[inside]))
+
+    def plot_effects(self, names: Any = None, X: Any = None) -> "Figure":
+        """The effect curves of the top variables, or of any `names`.
+
+        A result does not keep the data. For a variable that is not in `curves`, give them again as `X`, in any form
+        that `retest` takes. Only the named columns are needed.
+        """
+        if names is None:
+            return draw(screen_plots.top_effects(self))
+        is_one = not pd.api.types.is_list_like(names) or (isinstance(names, tuple) and names in self.table.index)
+        names = list(dict.fromkeys([names] if is_one else names))
+        for name in names:
+            require(name in self.table.index, f"There is no variable {quoted(name)} in this result.")
+            require(self.table["status"][name] == "ok", f"{quoted(name)} was not tested, so it has no curve.")
+        rows, curves = self.table.loc[names], self.curves
+        if len(lacking := rows[~rows.index.isin(curves["variable"])]):
+            require(X is not None, f"The result holds no curve for {listed(lacking.index)}: give the data too, as X.")
+            curves = _stacked(curves, later_curves(self.model, as_columns(X), lacking))
+        return draw(Plot(screen_plots.effect_charts(self, curves, names), "grid", len(names)))
+
+    def plot_qq(self) -> "Figure":
+        """The p-values against those of variables that do not matter."""
+        return draw(screen_plots.qq(self))
+
+    def plot_scree(self) -> "Figure":
+        """Each principal component's share of the variance."""
+        return draw(screen_plots.scree(self))
+
+    def plot_training(self) -> "Figure":
+        """The training curves of the trunk, and of the last block's deep heads."""
+        return draw(screen_plots.training(self))
 
     @property
     def settings(self) -> ScreenSettings:
@@ -130,6 +188,14 @@ class ScreenResult(Result):
     def selected(self) -> list[Hashable]:
         """The names of the variables with q_value ≤ fdr, best first."""
         return list(best_first(self.table[self.table["selected"]]).index)
+
+    @property
+    def unexplained(self) -> list[Hashable]:
+        """After a stepwise search: the findings that are no independent signal, and that no signal accounts for."""
+        if not self.settings.stepwise:
+            return []
+        found = best_first(self.table[self.table["selected"]])
+        return list(found.index[found["independent"].ne(True) & found["accounted_by"].isna()])
 
     @property
     def p_global(self) -> float:
@@ -164,13 +230,32 @@ class ScreenResult(Result):
 
     @property
     def explanation(self) -> str:
-        """What the conditioning set itself explains of the response, and what to try if that hides the variables."""
+        """What the conditioning set itself explains of the response."""
         return verdict.explanation(self.model, self.factors, self.diagnostics)
 
     @property
     def verdict(self) -> str:
         """Whether the p-values look calibrated, and what was done to that end."""
-        return verdict.calibration(self.model, self.diagnostics)
+        return verdict.calibration(self.model, self.diagnostics).text
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the verdict gives reason to doubt the error rate."""
+        return bool(verdict.calibration(self.model, self.diagnostics).remedy)
+
+    @property
+    def next_step(self) -> str:
+        """What to do about the verdict or, if nothing, about the findings."""
+        return verdict.next_step(self.model, self.factors, self.diagnostics)
+
+    @property
+    def methods(self) -> str:
+        """What was done, in paragraphs for a paper."""
+        return methods_text(self)
+
+    @property
+    def wording(self) -> Wording:
+        return wording_of(self.model)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -192,13 +277,12 @@ class ScreenResult(Result):
                 table["accounted_by"] = [
                     name + start if isinstance(name, Integral) else name for name in table["accounted_by"]
                 ]
-        kept = self.curves[~self.curves["variable"].isin(table.index)]
-        curves = pd.concat([kept, curves]) if len(kept) and len(curves) else max(kept, curves, key=len)
+        curves = _stacked(self.curves[~self.curves["variable"].isin(table.index)], curves)
         return replace(
             self,
             table=self._joined(self.table, table),
             model=later.model,
-            curves=curves.reset_index(drop=True),
+            curves=curves,
             groups=self._joined(self.groups, later.groups),
             pairs=self._joined(self.pairs, later.pairs),
             remarks=(*self.remarks, *later.remarks),
@@ -226,7 +310,21 @@ SCHEMA = Schema("screen", ScreenResult.from_state, {1: saving.from_format_1})
 
 
 def with_q_values(table: pd.DataFrame, settings: ScreenSettings) -> pd.DataFrame:
-    """`table` led by p_value, q_value and selected."""
+    """`table` led by p_value, q_value and selected. A further test's q-values follow its p-values."""
     q_values = adjust(table["p_value"].to_numpy(), settings.correction)
     table = table.assign(q_value=q_values, selected=q_values <= settings.fdr)
-    return table[list(dict.fromkeys(["p_value", "q_value", "selected", *table.columns]))]
+    order = list(dict.fromkeys(["p_value", "q_value", "selected", *table.columns]))
+    for test in further_tests(settings):
+        if f"p_{test}" in table:
+            table[f"q_{test}"] = adjust(table[f"p_{test}"].to_numpy(), settings.correction)
+            order.insert(order.index(f"p_{test}") + 1, f"q_{test}")
+    return table[list(dict.fromkeys(order))]
+
+
+def further_tests(settings: ScreenSettings) -> list[str]:
+    return ["curvature"] * settings.curvature + ["interaction"] * bool(settings.interact_with)
+
+
+def _stacked(earlier: pd.DataFrame, later: pd.DataFrame) -> pd.DataFrame:
+    """An empty table has no say in the columns' types."""
+    return pd.concat([each for each in (earlier, later) if len(each)] or [later], ignore_index=True)

@@ -20,12 +20,13 @@ from nfs_lightning.screening.job import Job, Tally
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
 from nfs_lightning.screening.reference import Reference, across_families
-from nfs_lightning.screening.screen_plots import best_first
+from nfs_lightning.screening.screen_plots import signals_first
 from nfs_lightning.screening.screen_result import ScreenResult, with_q_values
 from nfs_lightning.screening.stepwise import independent_signals
 from nfs_lightning.screening.variables import STATUSES, is_categorical
 
-CURVES_KEPT = 12
+CURVES_KEPT = range(30, 501)
+"""A result holds the curves of its findings, within these limits."""
 
 
 def sweep(model: ScreenModel, columns: Columns, job: Job) -> pd.DataFrame:
@@ -93,10 +94,10 @@ def follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Jo
     if settings.stepwise:
         found = work.once("signals", lambda: independent_signals(model, columns, table))
         table, model, notes = _with_signals(table, found), replace(model, signals=found["signals"]), found["notes"]
-    leading = best_first(table.assign(place=np.arange(len(table))))
-    leading = leading[(leading["status"] == "ok") & (leading["shape"] != "levels")]
-    if settings.stepwise:
-        leading = leading.sort_values("independent", ascending=False, kind="stable")
+    leading = signals_first(table.assign(place=np.arange(len(table)))[table["status"] == "ok"])
+    findings = leading.filter(["selected", "independent"]).any(axis=1).sum()
+    drawn = leading.head(np.clip(findings, CURVES_KEPT[0], CURVES_KEPT[-1]))
+    leading = leading[leading["shape"] != "levels"]
 
     groups, pairs = job.locate_sets(columns)
     top_pairs = list(combinations(leading["place"][leading["selected"]].iloc[: settings.top_pairs], 2))
@@ -107,7 +108,7 @@ def follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Jo
         group_table = with_q_values(group_table, settings)
     if len(pairs):
         pair_table = with_q_values(sets.pair_table(references[0], columns, pairs, work), settings)
-    curves = work.team.by_leader(lambda: effect_curves(references, columns, leading.head(CURVES_KEPT)))
+    curves = work.team.by_leader(lambda: effect_curves(references, columns, drawn))
     table = annotated(table, columns)
     on_cpu = saving.restore_model(saving.model_state(model), torch.device("cpu"))
     return ScreenResult(table, on_cpu, curves, _history(model), group_table, pair_table, tuple(notes))

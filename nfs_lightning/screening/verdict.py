@@ -1,13 +1,14 @@
-"""A screen's result in sentences: what explains the response, whether to trust the p-values, and what was assumed."""
+"""A screen's result in sentences: whether to trust it, what explains y, what to do next, and what was assumed."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.screening.explanation import closest_inputs
 from nfs_lightning.screening.model import ScreenModel
+from nfs_lightning.screening.wording import wording_of
 
 NAMED_FACTORS, NAMED_VARIABLES = 2, 4
 MUCH = 0.25
@@ -17,12 +18,18 @@ TOLERATED_INFLATION = 1.25
 """Chance moves the inflation of d independent tests by 1.9/√d besides, and that of correlated ones by more."""
 
 
+class Verdict(NamedTuple):
+    text: str
+    remedy: str = ""
+    """What to try, if the error rate is in doubt."""
+
+
 def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
     if held_fixed(model) == "nothing" or not model.settings.trunk:
         return ""
-    what = "the misfit of its quantile" if model.settings.quantile else "its variance"
-    sentences = [f"Taken together, {held_fixed(model, 'the variables')} explain {facts['fit_r2']:.0%} of {what}."]
-    clear = factors[factors["p_value"] < 0.05 / max(len(factors), 1)].nlargest(NAMED_FACTORS, "share")
+    held, variation = held_fixed(model, "the variables"), wording_of(model).variation
+    sentences = [f"Taken together, {held} explain {facts['fit_r2']:.0%} of {variation}."]
+    clear = _clear(factors).nlargest(NAMED_FACTORS, "share")
     for name, factor in clear.iterrows():
         leading = listed(factor["leading"][:NAMED_VARIABLES])
         sentences.append(
@@ -30,16 +37,37 @@ def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, A
         )
     if model.given.phrases and facts["fit_r2"] > MUCH:
         sentences.append(f"Most correlated with it are {listed(closest_inputs(model.design)[:NAMED_VARIABLES])}.")
-    if not facts["selected"] and facts["fit_r2"] > MUCH and (len(clear) or model.given.phrases):
-        sentences.append(model.given.advice)
     return " ".join(sentences)
 
 
-def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> str:
+def next_step(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
+    if remedy := calibration(model, facts).remedy:
+        return remedy
+    if not facts["tested"]:
+        return "No variable could be tested: the status column says why."
+    if not facts["selected"] and facts["fit_r2"] > MUCH and (len(_clear(factors)) or model.given.phrases):
+        return model.given.advice
+    if not facts["selected"] and facts["p_global"] < 0.05:
+        return "Some variables seem to matter, though none stands out alone. Test groups of related ones, or add rows."
+    if not facts["selected"]:
+        return "Small effects may still exist. More rows, or covariates that explain the noise, could show them."
+    if facts["selected"] > 1 and not (model.settings.stepwise or model.given.separates_signals):
+        return "Correlated variables are found together: run with stepwise to see how many separate signals there are."
+    return "Read the effect curves, and confirm the findings on new rows before taking them for causes."
+
+
+def _clear(factors: pd.DataFrame) -> pd.DataFrame:
+    return factors[factors["p_value"] < 0.05 / max(len(factors), 1)]
+
+
+def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> Verdict:
     if model.settings.calibration == "asymptotic":
-        return "The p-values come from the normal limit and are likely to be far too small."
+        return Verdict(
+            "The p-values come from the normal limit and are likely to be far too small.",
+            "Run with the default calibration before relying on any finding.",
+        )
     if facts["tested"] < FEWEST_JUDGED:
-        return "The variables are too few to show whether the p-values are calibrated."
+        return Verdict("The variables are too few to show whether the p-values are calibrated.")
     inflation, allowed = facts["inflation"], TOLERATED_INFLATION + 2 * 1.9 / facts["tested"] ** 0.5
     remedies = [
         *[f"a background that holds {facts['background_share']:.0%} of what is left"] * bool(facts["background_share"]),
@@ -48,18 +76,21 @@ def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> str:
     ]
     measured = f"inflation {inflation:.2f}, " + (f"allowing for {remedies[0]}" if remedies else "with no correction")
     if inflation > allowed and facts["background_share"]:
-        return (
+        return Verdict(
             f"The p-values are smaller than chance across the board ({measured}). That is expected where very many "
-            "variables have small effects; if none should, some structure was missed."
+            "variables have small effects; if none should, some structure was missed.",
+            "Unless very many small effects are expected, add covariates or a cluster for what the rows share, and "
+            "rely only on findings that remain.",
         )
     if inflation > allowed:
-        return (
+        return Verdict(
             f"The p-values look too small ({measured}). Either very many variables matter, or some structure was "
-            "missed and the error rate does not hold: try more n_factors, covariates or a cluster."
+            "missed and the error rate does not hold.",
+            "Try more n_factors, covariates or a cluster, and rely only on findings that remain.",
         )
     if inflation < 1 / allowed:
-        return f"The p-values look too large ({measured}). Findings stand, but weak effects may be missed."
-    return f"The p-values look calibrated ({measured})."
+        return Verdict(f"The p-values look too large ({measured}). Findings stand, but weak effects may be missed.")
+    return Verdict(f"The p-values look calibrated ({measured}).")
 
 
 def assumptions(model: ScreenModel, facts: Mapping[str, Any]) -> Iterator[str]:
@@ -74,10 +105,11 @@ def assumptions(model: ScreenModel, facts: Mapping[str, Any]) -> Iterator[str]:
         yield "Rows were taken as independent: no serial correction."
 
 
-def held_fixed(model: ScreenModel, others: str | None = None) -> str:
-    """The conditioning set in words. `others` replaces the phrase for any candidates in it."""
+def held_fixed(model: ScreenModel, others: str | None = None, in_full: bool = False) -> str:
+    """The conditioning set in words. `others` replaces the phrase for any candidates in it; `in_full` names all."""
     design = model.design
     covariates = design.names[design.n_factors : design.owners.count(None)]
-    parts = [counted(design.n_factors, "factor")] * bool(design.n_factors) + [listed(covariates)] * bool(covariates)
+    named = ", ".join(map(quoted, covariates)) if in_full else listed(covariates)
+    parts = [counted(design.n_factors, "factor")] * bool(design.n_factors) + [named] * bool(covariates)
     parts += ["the fixed effects"] * (design.absorbed is not None)
     return " and ".join([*parts, *(others or phrase for phrase in model.given.phrases)]) or "nothing"

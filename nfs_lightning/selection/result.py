@@ -3,26 +3,27 @@
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.objects import as_table
-from nfs_lightning.data.phrases import counted
-from nfs_lightning.reporting import canvas
-from nfs_lightning.reporting.canvas import ACCENT, COLOURS, FAINT, MUTED, WIDE
+from nfs_lightning.data.phrases import counted, listed
+from nfs_lightning.reporting.canvas import draw
+from nfs_lightning.reporting.charts import Plot
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
+from nfs_lightning.selection import select_plots
+from nfs_lightning.selection.methods_text import methods_text
 from nfs_lightning.selection.prediction import ModelTerm, covariate_values, variable_values
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NAMED, PROFILES = 20, 12
-"""The most points that a plot names, and the most coefficients that get a panel."""
-ACTIONS = {"entered": (COLOURS[0], "^"), "left": (ACCENT, "v"), "rejected": (MUTED, "x")}
+FRAMES = ("table", "path", "coefficients", "history", "intervals", "held_out", "fit")
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +51,8 @@ class SelectResult(Result):
     """With `splits`: term, quantile, coef, low, high, and the share of the `halves` that chose the term."""
     held_out: pd.DataFrame = field(default_factory=pd.DataFrame)
     """With `splits`: quantile, the check `loss` on held-out rows, and that of the `covariates_only` model."""
+    fit: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The same columns, on the rows that chose the model."""
 
     template = "select.html"
 
@@ -62,7 +65,34 @@ class SelectResult(Result):
     def headline(self) -> str:
         quantiles = ", ".join(f"{quantile:g}" for quantile in self.settings.quantiles)
         among = counted(len(self.table), "variable")
-        return f"Selected {len(self.selected):,} of {among} for {self.target}, at quantile {quantiles}."
+        lines = [f"Selected {len(self.selected):,} of {among} for {self.target}, at quantile {quantiles}."]
+        if len(self.settings.quantiles) > 1 and self.selected:
+            choices = self.by_quantile["chose"].items()
+            lines += [f"Quantile {quantile:g} chose {listed(names) or 'nothing'}." for quantile, names in choices]
+        return " ".join(lines)
+
+    @property
+    def aim(self) -> str:
+        """What is modelled, in words."""
+        levels = ", ".join(f"{quantile:g}" for quantile in self.settings.quantiles)
+        return f"{'the median' if self.settings.quantiles == (0.5,) else f'quantile {levels}'} of {self.target}"
+
+    @property
+    def methods(self) -> str:
+        """What was done, in paragraphs for a paper."""
+        return methods_text(self)
+
+    @property
+    def by_quantile(self) -> pd.DataFrame:
+        """A row per quantile: the variables that its own search `chose`, and the share of the covariates' check loss
+        that the whole model removes: on the rows that chose it (`explained`) and, with `splits`, on `held_out` ones."""
+        quantiles, table = self.settings.quantiles, self.table
+        columns = [f"selected_{quantile:g}" for quantile in quantiles] if len(quantiles) > 1 else ["selected"]
+        summary = pd.DataFrame({"chose": [tuple(table.index[table[column]]) for column in columns]})
+        for name, losses in ("explained", self.fit), ("held_out", self.held_out):
+            if len(losses):
+                summary[name] = 1 - losses["loss"] / losses["covariates_only"]
+        return summary.set_axis(pd.Index(quantiles, name="quantile"))
 
     @property
     def top(self) -> pd.DataFrame:
@@ -85,12 +115,12 @@ class SelectResult(Result):
         tables = {"results": self.ranked.reset_index(), "coefficients": coefficients.reset_index(), "path": self.path}
         return tables | ({"intervals": self.intervals, "held_out": self.held_out} if self.settings.splits else {})
 
-    def plots(self) -> dict[str, Callable[[], "Figure"]]:
+    def plots(self) -> dict[str, Callable[[], Plot]]:
         return with_content(
-            coefficients=(self.plot_coefficients, len(self.terms)),
-            ranking=(self.plot_ranking, len(self.table)),
-            path=(self.plot_path, len(self.path)),
-            training=(self.plot_training, len(self.history)),
+            coefficients=(partial(select_plots.coefficients, self), len(self.terms)),
+            ranking=(partial(select_plots.ranking, self), len(self.table)),
+            path=(partial(select_plots.path, self), len(self.path)),
+            training=(partial(select_plots.training, self), len(self.history)),
         )
 
     @property
@@ -101,12 +131,12 @@ class SelectResult(Result):
     @property
     def intercept(self) -> Any:
         """A number, or a Series by quantile when `quantile` was a sequence."""
-        return self._by_quantile.iloc[0]
+        return self._as_asked.iloc[0]
 
     @property
     def covariate_coefficients(self) -> pd.Series | pd.DataFrame:
         """By covariate, with a column per quantile when `quantile` was a sequence."""
-        return self._by_quantile.iloc[1 : 1 + len(self.covariates)]
+        return self._as_asked.iloc[1 : 1 + len(self.covariates)]
 
     @property
     def quantile_coefficients(self) -> pd.DataFrame:
@@ -116,7 +146,7 @@ class SelectResult(Result):
         return self.profile
 
     @property
-    def _by_quantile(self) -> pd.Series | pd.DataFrame:
+    def _as_asked(self) -> pd.Series | pd.DataFrame:
         return self.coefficients if isinstance(self.settings.quantile, tuple) else self.coefficients.iloc[:, 0]
 
     def predict(self, X: Any, condition_on: Any = None) -> np.ndarray:
@@ -132,63 +162,27 @@ class SelectResult(Result):
         values, means = np.hstack([covariates, variables]), [term.mean for term in (*self.covariates, *self.terms)]
         design = np.column_stack([np.ones(len(values)), np.where(np.isnan(values), means, values)])
         design[np.isnan(values).all(axis=1) & bool(means)] = np.nan
-        return design @ self._by_quantile.to_numpy()
+        return design @ self._as_asked.to_numpy()
 
     def plot_ranking(self) -> "Figure":
         """The size of each ridge coefficient against its rank, with the selected variables marked."""
-        figure, (axes,) = canvas.panels(1, WIDE, 3.2)
-        table = self.table.assign(size=self.table["ridge_coef"].abs()).sort_values("ridge_rank")
-        chosen = table[table["selected"]]
-        axes.plot(table["ridge_rank"], table["size"], ".", color=FAINT, markersize=6, markeredgewidth=0)
-        axes.plot(chosen["ridge_rank"], chosen["size"], ".", color=ACCENT, markersize=10, markeredgewidth=0)
-        axes.set_xscale("log")
-        axes.minorticks_off()
-        axes.xaxis.set_major_formatter("{x:,g}")
-        canvas.name_points(axes, chosen.index[:NAMED], chosen["ridge_rank"].head(NAMED), chosen["size"].head(NAMED))
-        canvas.describe(axes, "Ranking by quantile ridge regression", "rank", "size of ridge coefficient")
-        return figure
+        return draw(select_plots.ranking(self))
 
     def plot_path(self) -> "Figure":
         """What entered, left and was rejected, in order, with its statistic against the threshold."""
-        paths = self.path.groupby("quantile")
-        figure, grid = canvas.panels(len(paths), WIDE, 3)
-        for (quantile, steps), axes in zip(paths, grid, strict=True):
-            steps = steps.assign(step=np.arange(len(steps)) + 1)
-            edges = np.arange(len(steps) + 1) + 0.5
-            axes.stairs(steps["threshold"], edges, baseline=None, color=MUTED, linestyle="--", label="threshold")
-            for action, some in steps.groupby("action"):
-                colour, marker = ACTIONS[action]
-                axes.plot(some["step"], some["statistic"], marker, color=colour, markersize=6, label=action)
-            axes.margins(0.02, 0.12)
-            axes.set_ylim(bottom=0)
-            axes.locator_params("x", integer=True)
-            named = steps.sort_values("action", kind="stable").head(NAMED)
-            canvas.name_points(axes, pd.Index(named["variable"]), named["step"], named["statistic"])
-            canvas.describe(axes, f"Selection path at quantile {quantile:g}", "step", "likelihood statistic")
-            canvas.legend(axes)
-        return figure
+        return draw(select_plots.path(self))
 
     def plot_coefficients(self) -> "Figure":
         """The coefficients of the first twelve selected terms, refitted across quantiles."""
-        profiles = self.quantile_coefficients.iloc[:, :PROFILES]
-        figure, grid = canvas.small_panels(profiles.shape[1])
-        for place, ((name, profile), axes) in enumerate(zip(profiles.items(), grid, strict=True)):
-            axes.axhline(0, color=FAINT, linewidth=0.8)
-            axes.plot(profile, color=COLOURS[0])
-            axes.plot(profile.loc[list(self.settings.quantiles)], "o", color=ACCENT, markersize=5)
-            axes.set_xlim(0, 1)
-            canvas.describe(axes, canvas.shortened(name), "quantile", "" if place else "coefficient")
-        return figure
+        return draw(select_plots.coefficients(self))
 
     def plot_training(self) -> "Figure":
         """The ridge solver's objective."""
-        return canvas.loss_curves(self.losses, "Solving the ridge")
+        return draw(select_plots.training(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that holds this result, and none of the data's rows."""
-        frames = {
-            name: getattr(self, name) for name in ("table", "path", "coefficients", "history", "intervals", "held_out")
-        }
+        frames = {name: getattr(self, name) for name in FRAMES}
         state = {name: getattr(self, name) for name in ("terms", "covariates", "notes", "diagnostics", "target")}
         state |= {"frames": frames | {"profile": self.quantile_coefficients}, "settings": asdict(self.settings)}
         save_checkpoint(path, SCHEMA.kind, state)

@@ -1,0 +1,52 @@
+"""All the wording that depends on the family of the response."""
+
+from typing import NamedTuple
+
+from nfs_lightning.screening.model import ScreenModel
+
+
+class Wording(NamedTuple):
+    aim: str
+    """What a variable is tested for changing."""
+    outcome: str
+    """What an effect is a change in."""
+    variation: str
+    """What the conditioning set explains a share of."""
+    fit: str
+    """How the null model is fitted."""
+    noise: str
+    """Where the variance and the tail of a score come from, for independent rows."""
+
+
+WORDINGS = {
+    "mean": Wording(
+        "the mean of {target}",
+        "{target}",
+        "the variance of {target}",
+        "least squares",
+        "a model of each row’s variance, and a saddlepoint tail from the residuals",
+    ),
+    "binary": Wording(
+        "the chance of the higher value of {target}",
+        "{target}",
+        "the variance of {target}",
+        "logistic regression",
+        "the variance and the saddlepoint tail of each row’s Bernoulli law",
+    ),
+    "quantile": Wording(
+        "quantile {levels} of {target}",
+        "{target}",
+        "the misfit at quantile {levels} of {target}",
+        "smoothed quantile regression",
+        "a saddlepoint tail from the scores of the check loss",
+    ),
+}
+"""By the family's `kind`."""
+
+
+def wording_of(model: ScreenModel) -> Wording:
+    """A model from release 0.1 has no family of its own: it tested the mean or quantiles."""
+    quantiles = model.settings.quantile
+    kind = model.references[0].conditioning.family.kind if model.references else "quantile" if quantiles else "mean"
+    levels = ", ".join(f"{level:g}" for level in quantiles)
+    return Wording(*(phrase.format(target=model.target, levels=levels) for phrase in WORDINGS[kind]))
