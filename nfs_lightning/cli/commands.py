@@ -14,6 +14,7 @@ import nfs_lightning as nfs
 from nfs_lightning.cli.arguments import Request
 from nfs_lightning.cli.folder import RunFolder, claimed_folder
 from nfs_lightning.cli.predicting import predict
+from nfs_lightning.cli.stability import default_subsamples
 from nfs_lightning.data.groups import read_groups, split_pair
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
@@ -75,7 +76,10 @@ def retest(request: Request) -> Call:
 
 def select(request: Request) -> Call:
     dataset = as_dataset(request.values["data"], reading=request.settings(ReadingSettings))
-    return Call("select", {"X": dataset, **request.keywords(SelectSettings)}, list(dataset.responses))
+    chosen, keywords = request.settings(SelectSettings), request.keywords(SelectSettings)
+    if chosen.subsamples == SelectSettings.subsamples:
+        keywords["subsamples"] = default_subsamples(dataset, len(chosen.quantiles))
+    return Call("select", {"X": dataset, **keywords}, list(dataset.responses))
 
 
 def run(request: Request) -> str:

@@ -1,5 +1,6 @@
 """The plots of a screen."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ from nfs_lightning.screening.genome import axis_of
 if TYPE_CHECKING:
     from nfs_lightning.screening.screen_result import ScreenResult
 
-NAMED, FEWEST_CURVES, FEW_VALUES = 15, 4, 8
+NAMED, CURVES_IN_A_ROW, FEW_VALUES = 15, 3, 8
 STRIPE = "#7d8b99"
 
 
@@ -60,7 +61,9 @@ def manhattan(table: pd.DataFrame) -> Plot:
         for some, colour, size in kinds
         if some.any()
     ]
-    named = table["independent"].to_numpy(bool)[order] if "p_independent" in table else chosen
+    named = np.flatnonzero(chosen)
+    if "p_independent" in table:
+        named = np.concatenate([np.flatnonzero(table["independent"].to_numpy(bool)[order]), named])
     names = point_names(table.index[order[named]], x[named], y[named], NAMED)
     scale: Scale = "whole" if axis.is_whole else "linear"
     chart = Chart("Evidence for each variable", axis.label, "−log₁₀ p", marks, names, scale, axis.sections, "floor")
@@ -88,7 +91,7 @@ def top_effects(result: "ScreenResult") -> Plot:
     top = signals_first(result.table[result.table.index.isin(result.curves["variable"])])
     leading = top["independent" if "p_independent" in top else "selected"].sum()
     charts = effect_charts(result, result.curves, top.index)
-    return Plot(charts, "grid", int(np.clip(leading, FEWEST_CURVES, MOST_PANELS)))
+    return Plot(charts, "grid", min(MOST_PANELS, CURVES_IN_A_ROW * math.ceil(max(leading, 1) / CURVES_IN_A_ROW)))
 
 
 def effect_charts(result: "ScreenResult", curves: pd.DataFrame, names: Sequence[Hashable]) -> list[Chart]:
@@ -105,7 +108,8 @@ def effect_charts(result: "ScreenResult", curves: pd.DataFrame, names: Sequence[
             for level, colour in zip(dict.fromkeys(levels[rows]), COLOURS, strict=False):
                 marks += _curve(numbers[rows[levels[rows] == level]], colour, level)
         title, axis, remark = str(name), axes[rows[0]], "" if selected else "not selected"
-        charts.append(Chart(title, axis, y_label, marks, sections=sections, zero="rule", remark=remark, variable=title))
+        scale: Scale = "whole" if np.allclose(numbers[rows, 0], numbers[rows, 0].round(), rtol=0) else "linear"
+        charts.append(Chart(title, axis, y_label, marks, (), scale, sections, "rule", remark, variable=title))
     return charts
 
 

@@ -2,6 +2,7 @@
 const [INK, MUTED, FAINT, ACCENT] = ["ink", "muted", "faint", "accent"].map((name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim());
 const FONT = "Helvetica, Arial, sans-serif", TEXT = 12, LINE = 15, PIXELS_PER_POINT = 4 / 3;
+const HALO = { stroke: "white", "stroke-width": 3, "paint-order": "stroke" };
 const SYMBOLS = {
   dots: () => "h0",
   up: (r) => `m0 ${-r}l${r} ${2 * r}h${-2 * r}z`,
@@ -127,7 +128,7 @@ function drawNames(svg, names, across, up, frame) {
     const covers = taken.some(([left, right, level]) => start < right && start + length > left && Math.abs(py - level) < TEXT);
     if (px < frame.left || px > frame.right || start < frame.left || covers) continue;
     taken.push([start, start + length, py]);
-    shape(svg, "text", { x: start + (start === px ? 7 : 3), y: py + 4, fill: INK }, name);
+    shape(svg, "text", { x: start + (start === px ? 9 : 1), y: py + 4, fill: INK, ...HALO }, name);
   }
 }
 

@@ -21,8 +21,8 @@ function sortKeys({ values, words }) {
 
 // `onPick`, if given, makes each row's name a button.
 function browse(root, columns, onPick) {
-  const [search, count, previous, next, head, body] = [
-    "input", "output", ".previous", ".next", "thead tr", "tbody",
+  const [search, count, previous, next, scroller, head, body] = [
+    "input", "output", ".previous", ".next", ".scroll", "thead tr", "tbody",
   ].map((selector) => root.querySelector(selector));
   const selected = columns.find((column) => column.name === "selected");
   const everyRow = Uint32Array.from(columns[0].values.keys());
@@ -88,6 +88,9 @@ function browse(root, columns, onPick) {
     const heading = add(head, "th", { className: column.words ? "" : "number", onclick: () => sort(column, heading) });
     add(heading, "button", { textContent: column.name });
   }
+  // The edge fades while there is more to the right, so that no cut number passes for a whole one.
+  scroller.onscroll = () => scroller.classList.toggle("goes-on", scroller.scrollLeft + scroller.clientWidth + 1 < scroller.scrollWidth);
+  for (const part of [scroller, body]) new ResizeObserver(scroller.onscroll).observe(part);
   search.oninput = filter;
   previous.onclick = () => show(start - PAGE);
   next.onclick = () => show(start + PAGE);
