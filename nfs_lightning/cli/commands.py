@@ -78,7 +78,7 @@ def select(request: Request) -> Call:
     dataset = as_dataset(request.values["data"], reading=request.settings(ReadingSettings))
     chosen, keywords = request.settings(SelectSettings), request.keywords(SelectSettings)
     if chosen.subsamples == SelectSettings.subsamples:
-        keywords["subsamples"] = default_subsamples(dataset, len(chosen.quantiles))
+        keywords["subsamples"] = default_subsamples(dataset, chosen)
     return Call("select", {"X": dataset, **keywords}, list(dataset.responses))
 
 

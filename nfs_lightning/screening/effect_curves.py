@@ -26,8 +26,8 @@ POINTS = 41
 CURVE_COLUMNS = ["variable", "axis", "level", "x", "effect", "se"]
 MEASURED, ADJUSTED, BY_LEVEL = "value", "adjusted value", "level"
 """The axes. An adjusted value is the variable's mean plus its own part, so it is in the variable's units too."""
-CLEARLY_BETTER, MOST_MISSED = 4, 1 / 3
-"""The measured value gives way only if it loses this much log likelihood, doubled, and this share of the effect."""
+CLEARLY_BETTER, MOST_MISSED = 12, 1 / 3
+"""A plain curve gives way only if it loses this much log likelihood, doubled, and this share of the effect."""
 
 
 class _Fit(NamedTuple):
@@ -37,6 +37,10 @@ class _Fit(NamedTuple):
     covariance: Tensor
     gain: Tensor
     """Twice the log likelihood that the terms add, (B,)."""
+
+    def misses(self, other: "_Fit") -> Tensor:
+        """Whether it lacks much of what the `other` shows, (B,)."""
+        return other.gain - self.gain > (MOST_MISSED * other.gain).clamp(min=CLEARLY_BETTER)
 
     def at(self, member: int, terms: Tensor) -> Tensor:
         """One variable's effect and its standard error (2, points), where its terms are `terms` (k, points)."""
@@ -84,20 +88,27 @@ def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tupl
 
 def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Iterator[tuple]:
     """The points of each variable's effect along its measured value, unless that misses much of what its own part
-    shows. Where it `interacts`, there is a curve at each of a few levels of the modifier that matters most."""
+    shows. Where it `interacts`, there is a curve at each of a few levels of the modifier that matters most.
+
+    The own part of a variable of few values is no scale: what seems a curve in that is an interaction.
+    """
     variables, modifiers, misfit = features.variables, features.modifiers, restored_misfit(features)
-    modifier, loudest = torch.zeros_like(misfit), [0] * len(names)
+    block, modifier, loudest = variables.block, torch.zeros_like(misfit), [0] * len(names)
     if modifiers.names:
         modified = variables.projector(variables.trend[:, None] * modifiers.values)
         loudest = (moments(modified, misfit) / modified.norm(dim=2).clamp(min=1e-3)).abs().argmax(1).tolist()
-        modifier = modifiers.values[loudest] * misfit.new_tensor(interacts)[:, None]
+        modifier = modifiers.values[loudest]
 
-    def fit_along(scores: Tensor) -> _Fit:
-        return _fit(features, torch.cat([curves(scores), (scores * modifier)[:, None]], 1), misfit)
+    def fit_along(scores: Tensor, crossed: Tensor) -> _Fit:
+        product = scores * modifier * crossed[:, None]
+        return _fit(features, torch.cat([curves(scores), product[:, None]], 1), misfit)
 
-    block, measured, own = variables.block, fit_along(variables.value_scores), fit_along(variables.own_scores)
-    misses = own.gain - measured.gain > (MOST_MISSED * own.gain).clamp(min=CLEARLY_BETTER)
-    for member, adjusts in enumerate((misses & variables.has_derivative).tolist()):
+    crossed, few_values = variables.has_derivative.new_tensor(interacts), ~variables.has_derivative
+    plain = fit_along(variables.value_scores, crossed)
+    crossed |= plain.misses(fit_along(variables.value_scores, crossed | few_values))
+    measured, own = fit_along(variables.value_scores, crossed), fit_along(variables.own_scores, crossed)
+    choices = zip(crossed.tolist(), (measured.misses(own) & ~few_values).tolist(), strict=True)
+    for member, (is_crossed, adjusts) in enumerate(choices):
         axis, fit, scores, values = (
             (ADJUSTED, own, variables.own_scores, variables.own[member] * variables.own_deviation[member])
             if adjusts
@@ -107,7 +118,7 @@ def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Itera
         x, scores = block.centre[member] + block.deviation[member] * values[seen], scores[member, seen]
         shown, terms = _shown_rows(scores, float(variables.resting_rows[member])), curves(scores[None])[0]
         centred = (terms - terms.mean(1, keepdim=True))[:, shown]
-        levels = _levels(features, loudest[member]) if interacts[member] and modifiers.names else {"": 0.0}
+        levels = _levels(features, loudest[member]) if is_crossed and modifiers.names else {"": 0.0}
         for level, value in levels.items():
             estimates = _in_units(features, fit.at(member, torch.cat([centred, value * centred[:1]])))
             yield from ((names[member], axis, level, *row) for row in zip(x[shown].tolist(), *estimates, strict=True))

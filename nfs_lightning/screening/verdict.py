@@ -28,7 +28,7 @@ def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, A
     if held_fixed(model) == "nothing" or not model.settings.trunk:
         return ""
     held, variation = held_fixed(model, "the variables"), wording_of(model).variation
-    sentences = [f"Taken together, {held} explain {facts['fit_r2']:.0%} of {variation}."]
+    sentences = [f"{facts['fit_r2']:.0%} of {variation} is explained by {held}."]
     clear = _clear(factors).nlargest(NAMED_FACTORS, "share")
     for name, factor in clear.iterrows():
         leading = listed(factor["leading"][:NAMED_VARIABLES])

@@ -23,7 +23,7 @@ def methods_text(result: "SelectResult") -> str:
         "screening and then selecting (Jiang, Liang and Wang, Statistics and Computing 34:112), as extended in "
         f"nfs-lightning {version('nfs-lightning')}."
     )
-    return "\n\n".join(filter(None, map(" ".join, ([opening, *result.notes], _search(result), _checks(result)))))
+    return "\n\n".join(filter(None, map(" ".join, ([opening, *_search(result)], _checks(result), result.notes))))
 
 
 def _search(result: "SelectResult") -> Iterator[str]:

@@ -69,7 +69,30 @@ class SelectResult(Result):
         if len(self.settings.quantiles) > 1 and self.selected:
             choices = self.by_quantile["chose"].items()
             lines += [f"Quantile {quantile:g} chose {listed(names) or 'nothing'}." for quantile, names in choices]
-        return " ".join(lines)
+        return " ".join(lines) + f"\n{self.stability}"
+
+    @property
+    def stability(self) -> str:
+        """Whether other rows would give the same variables, in sentences."""
+        if not self.settings.subsamples:
+            return "Stability was not measured: set subsamples to 20 or more to see how often each variable is chosen."
+        steady, chosen = self._is_steady, self.table["selected"]
+        most = f"in most of {counted(self.settings.subsamples, 'subsample')} of the rows"
+        others = self.table.index[steady & ~chosen]
+        if not chosen.any():
+            return f"Chosen {most}: {listed(others) or 'nothing'}."
+        sentences = [f"Chosen again {most}: {(steady & chosen).sum()} of the {counted(chosen.sum(), 'variable')}."]
+        sentences += [f"So were these, which the model lacks: {listed(others)}."] * bool(len(others))
+        return " ".join(sentences + ["Other rows would likely give another model."] * self.is_unstable)
+
+    @property
+    def is_unstable(self) -> bool:
+        """Whether most subsamples chose fewer than half of the selected variables."""
+        return bool(self.settings.subsamples and self._is_steady[self.table["selected"]].mean() < 0.5)
+
+    @property
+    def _is_steady(self) -> pd.Series:
+        return self.table["frequency"] > 0.5
 
     @property
     def aim(self) -> str:
