@@ -123,6 +123,7 @@ def test_sorting_uses_every_digit_and_puts_gaps_last(visit, screened):
     page = visit(replace(screened, table=table))
     assert press(page, "effect") == list(table["effect"].nsmallest(15).index)
     assert press(page, "effect") == list(table["effect"].nlargest(15).index)
+    assert press(page, "variable") == ["linear_0", "linear_1", *(f"x{number}" for number in range(2, 15))]
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,5 @@
 // Searching, sorting and paging. Every row is in the page, but only one page of them is in the document.
 const PAGE = 15;
-const collator = new Intl.Collator("en", { numeric: true });
 
 function cellText(column, row) {
   const value = column.values[row];
@@ -11,11 +10,12 @@ function cellText(column, row) {
   return isPlain ? String(rounded) : rounded.toExponential().replace(/(?<=e[+-])\d$/, "0$&");
 }
 
-// Numbers by which the rows sort. The words of a column are put in order once, and stand for their places.
+// Numbers by which the rows sort. The words of a column are put in order once, x2 before x10, and stand for their places.
 function sortKeys({ values, words }) {
   if (!words) return values;
   const places = new Uint32Array(words.length);
-  [...words.keys()].sort((a, b) => collator.compare(words[a], words[b])).forEach((code, place) => (places[code] = place));
+  const keys = words.map((word) => word.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(16, "0")));
+  [...keys.keys()].sort((a, b) => (keys[a] < keys[b] ? -1 : 1)).forEach((code, place) => (places[code] = place));
   return values.map((code) => places[code]);
 }
 
