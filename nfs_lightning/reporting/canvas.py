@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-SIZES = {"wide": (10.0, 3.2), "narrow": (3.2, 2.6), "grid": (10.0, 2.3)}
-"""In inches: the width of a figure, and the height of each of its rows."""
-LEFT, RIGHT, BELOW, ABOVE = 0.68, 0.14, 0.52, 0.32
-"""The margins of a panel, in inches. Fixed margins draw twice as fast as a layout engine."""
+SIZES = {"wide": (10.0, 3.2, 0.45), "narrow": (3.2, 2.6, 0.14), "grid": (10.0, 2.3, 0.14)}
+"""In inches: the width of a figure, the height of each of its rows, and a panel's right margin."""
+LEFT, BELOW, ABOVE = 0.68, 0.52, 0.32
+"""Its other margins. Fixed margins draw twice as fast as a layout engine."""
 STYLES = {"line": "-", "dashes": "--", "dots": "o", "up": "^", "down": "v", "crosses": "X"}
 MOST_VECTOR_POINTS = 50_000
 """More points than this are one bitmap within an SVG or a PDF, which could not be opened otherwise."""
@@ -25,7 +25,7 @@ MOST_VECTOR_POINTS = 50_000
 def draw(plot: Plot) -> "Figure":
     from matplotlib.figure import Figure
 
-    charts, (width, height) = plot.charts[: plot.shown], SIZES[plot.layout]
+    charts, (width, height, right) = plot.charts[: plot.shown], SIZES[plot.layout]
     columns = 1 if plot.layout != "grid" else 3 if len(charts) in (1, 2, 3, 5, 6, 9) else 4
     rows, cell = max(1, -(-len(charts) // columns)), width / columns
     figure = Figure((width, rows * height), facecolor="white")
@@ -33,7 +33,7 @@ def draw(plot: Plot) -> "Figure":
     for place, chart in enumerate(charts):
         row, column = divmod(place, columns)
         corner = (column * cell + LEFT) / width, 1 - ((row + 1) * height - BELOW) / (rows * height)
-        axes = figure.add_axes((*corner, (cell - LEFT - RIGHT) / width, (height - BELOW - ABOVE) / (rows * height)))
+        axes = figure.add_axes((*corner, (cell - LEFT - right) / width, (height - BELOW - ABOVE) / (rows * height)))
         axes.locator_params(nbins=6 if plot.layout == "wide" else 4)
         _draw_chart(axes, chart)
     return figure
@@ -52,9 +52,8 @@ def _draw_chart(axes: "Axes", chart: Chart) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(FAINT)
     axes.tick_params(color=FAINT, labelcolor=MUTED, labelsize=8.5, length=3)
-    axes.set_title(shortened(chart.title) if chart.variable else chart.title, loc="left", y=1, parse_math=False).set(
-        color=INK, size=10, weight="bold"
-    )
+    title = shortened(chart.title) if chart.variable else chart.title
+    axes.set_title(title, loc="left", y=1, color=INK, size=10, weight="bold", parse_math=False)
     axes.set_xlabel(chart.x_label, color=MUTED, size=9, parse_math=False)
     axes.set_ylabel(chart.y_label, color=MUTED, size=9, parse_math=False)
     if chart.zero == "rule":

@@ -19,7 +19,7 @@ from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.reference import Reference
-from nfs_lightning.screening.variables import level_indicators
+from nfs_lightning.screening.variables import FEW_LEVELS
 from nfs_lightning.settings.declaration import require
 
 POINTS = 41
@@ -51,12 +51,12 @@ class _Fit(NamedTuple):
 def effect_curves(references: Sequence[Reference], columns: Columns, rows: pd.DataFrame) -> pd.DataFrame:
     """The curves of these `rows` of a table, each at its loudest quantile. The `columns` have their names."""
     points: list[tuple] = []
-    for reference, some in _alike(references, rows):
-        if some["shape"].iloc[0] == "levels":
-            points += _level_effects(reference, columns, some.index[0])
-        else:
-            features = reference.features(columns, columns.names.get_indexer(some.index))
-            points += _curves(features, some.index, (some["shape"] == "interaction").tolist())
+    is_text = rows.index.isin(list(columns.levels)) & (rows["shape"] != "interaction").to_numpy()
+    for reference, some in _alike(references, rows[~is_text]):
+        features = reference.features(columns, columns.names.get_indexer(some.index))
+        points += _curves(features, some.index, (some["shape"] == "interaction").tolist())
+    for reference, some in _alike(references, rows[is_text]):
+        points += (point for name in some.index for point in _level_effects(reference, columns, name))
     return pd.DataFrame(points, columns=CURVE_COLUMNS)
 
 
@@ -78,12 +78,12 @@ def later_curves(model: ScreenModel, columns: Columns, rows: pd.DataFrame) -> pd
 
 
 def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tuple[Reference, pd.DataFrame]]:
-    """Blocks of `rows` that have the same loudest quantile. A text variable is a block of its own."""
-    quantiles, is_text = references[0].calibration.settings.quantile, (rows["shape"] == "levels").to_numpy()
-    yield from ((references[0], rows.iloc[[member]]) for member in np.flatnonzero(is_text))
+    """Blocks of `rows` that have the same loudest quantile, or else the first one."""
+    quantiles = pd.Index(references[0].calibration.settings.quantile)
+    loudest = quantiles.get_indexer(rows["quantile"]).clip(min=0) if len(references) > 1 else np.zeros(len(rows))
     for place, reference in enumerate(references):
-        members = ~is_text & (len(references) == 1 or (rows["quantile"] == quantiles[place]).to_numpy())
-        yield from ((reference, rows.iloc[some]) for some in split(np.flatnonzero(members), reference.block_size))
+        for some in split(np.flatnonzero(loudest == place), reference.block_size):
+            yield reference, rows.iloc[some]
 
 
 def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Iterator[tuple]:
@@ -126,10 +126,10 @@ def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Itera
 
 def _level_effects(reference: Reference, columns: Columns, name: Hashable) -> Iterator[tuple]:
     """How far each level of a text variable lies from the average row."""
-    indicators = level_indicators(columns, columns.names.get_loc(name)).to(reference.device)
-    shares = indicators.nanmean(1).float()
-    features = reference.testing([name]).features_of(indicators[shares.argmax(), None])
-    fit = _fit(features, indicators.nan_to_num().float()[None], restored_misfit(features))
+    codes = torch.tensor(columns.read(columns.names.get_indexer([name])).T, device=reference.device)
+    indicators = (codes == torch.arange(len(columns.levels[name])).to(codes)[:, None]).float()
+    shares, features = indicators.sum(1) / indicators.sum(), reference.testing([name]).features_of(codes)
+    fit = _fit(features, indicators[None], restored_misfit(features))
     estimates = _in_units(features, fit.at(0, torch.eye(len(shares)).to(shares) - shares[:, None]))
     present = (row for row in zip(columns.levels[name], shares.tolist(), *estimates, strict=True) if row[1])
     return ((name, BY_LEVEL, level, float(x), *estimate) for x, (level, _, *estimate) in enumerate(present))
@@ -147,8 +147,10 @@ def _fit(features: Features, terms: Tensor, misfit: Tensor) -> _Fit:
 
 
 def _shown_rows(scores: Tensor, resting_rows: float) -> Tensor:
-    """Rows with different `scores`, evenly spread in rank. A rare variable's effect is in its extremes."""
+    """Rows with different `scores`: all if few, else spread in rank. A rare variable's effect is in its extremes."""
     ordered, order = scores.sort()
+    if len(distinct := ordered.unique()) <= FEW_LEVELS:
+        return order[torch.searchsorted(ordered, distinct)]
     reach = 1 / len(scores) if resting_rows < len(scores) / 20 else 0.01
     ranks = (torch.linspace(reach, 1 - reach, POINTS) * (len(scores) - 1)).round().long().to(order.device)
     return order[torch.searchsorted(ordered, ordered[ranks]).unique()]

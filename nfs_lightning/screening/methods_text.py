@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.screening.verdict import held_fixed
+from nfs_lightning.screening.verdict import FEWEST_JUDGED, held_fixed
 
 if TYPE_CHECKING:
     from nfs_lightning.screening.screen_result import ScreenResult
@@ -73,7 +73,7 @@ def _test(result: "ScreenResult") -> Iterator[str]:
         f"Variables were selected at a {result.error_rate} ({CORRECTIONS[settings.correction]}), and the global "
         f"p-value is the {'calibrated harmonic mean' if is_current else 'Cauchy combination'} of all p-values."
     )
-    if facts["tested"]:
+    if facts["tested"] >= FEWEST_JUDGED:
         yield f"Their inflation, measured at the lower quartile, was {facts['inflation']:.2f}."
 
 

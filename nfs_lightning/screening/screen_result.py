@@ -245,7 +245,7 @@ class ScreenResult(Result):
 
     @property
     def next_step(self) -> str:
-        """What to do about the verdict or, if nothing, about the findings."""
+        """What to try if the verdict is bad or the factors hide the variables, or else to do with the findings."""
         return verdict.next_step(self.model, self.factors, self.diagnostics)
 
     @property

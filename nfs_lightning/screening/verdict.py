@@ -36,7 +36,8 @@ def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, A
             f"{name} carries {factor['share']:.0%} (p = {factor['p_value']:.1g}), and is led by {leading}."
         )
     if model.given.phrases and facts["fit_r2"] > MUCH:
-        sentences.append(f"Most correlated with it are {listed(closest_inputs(model.design)[:NAMED_VARIABLES])}.")
+        closest = listed(closest_inputs(model.design)[:NAMED_VARIABLES])
+        sentences.append(f"Most correlated with {model.target} are {closest}.")
     return " ".join(sentences)
 
 

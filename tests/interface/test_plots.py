@@ -1,6 +1,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,9 +48,10 @@ def test_curves_are_in_the_users_units_for_numbers_interactions_and_text(quick):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(600, 40)), columns=[f"x{place}" for place in range(40)])
     x = x.assign(dose=50 + 10 * x.pop("x0"), gene=rng.binomial(2, 0.4, 600), kind=rng.choice(list("abc"), 600))
+    x = x.assign(smokes=rng.choice(["no", "yes"], 600))
     sex = pd.Series(rng.integers(2, size=600), name="sex")
     y = 0.2 * x["dose"] + (4 * sex - 2) * (x["gene"] - 0.8) + 3 * (x["kind"] == "b") + rng.normal(size=600) / 2
-    result = nfs.screen(x, y, condition_on=sex, n_factors=0, **quick)
+    result = nfs.screen(x, y + 2 * (x["smokes"] == "yes"), condition_on=sex, n_factors=0, **quick)
 
     def slope(curve):
         return np.polyfit(curve["x"], curve["effect"], 1)[0]
@@ -62,6 +64,8 @@ def test_curves_are_in_the_users_units_for_numbers_interactions_and_text(quick):
     assert slopes == pytest.approx([-2, 2], abs=0.6)
     levels = kind.set_index("level")["effect"]
     assert (levels - levels["a"]).to_dict() == pytest.approx({"a": 0, "b": 3, "c": 0}, abs=0.6)
+    smokes = curve_of(result, "smokes").set_index("level")["effect"]
+    assert smokes["yes"] - smokes["no"] == pytest.approx(2, abs=0.6)
     assert [label.get_text() for label in result.plot_effects("kind").axes[0].get_xticklabels()] == ["a", "b", "c"]
 
 
@@ -109,3 +113,9 @@ def test_a_result_does_not_keep_the_data_alive(frame, quick):
     del x
     gc.collect()
     assert data() is None
+
+
+def test_the_manuals_example_saves_vectors():
+    page = (Path(__file__).parents[2] / "docs/report.md").read_text("utf-8")
+    exec(page.split("```")[1].removeprefix("python"), {})
+    assert "<image" not in Path("effects.svg").read_text("utf-8")
