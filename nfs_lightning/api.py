@@ -13,6 +13,8 @@ from pytorch_lightning.loggers import Logger
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.data.phrases import listed, quoted
+from nfs_lightning.errors import InputError
 from nfs_lightning.reporting.dashboard import Dashboard, LoggerDashboard
 from nfs_lightning.reporting.progress import Progress, progress_bar
 from nfs_lightning.reporting.results import Result
@@ -42,6 +44,7 @@ def screen(
     X: Any,
     y: Any = None,
     *,
+    event: Any = None,
     condition_on: Any = None,
     cluster: Any = None,
     absorb: Any = None,
@@ -68,7 +71,8 @@ def screen(
 
     Args:
         X: The candidates, one row per observation: an array, tensor, DataFrame, sparse matrix, AnnData or file.
-        y: The response, or several: values, or names of columns of `X`.
+        y: The response, or several: values, or names of columns of `X`. Text holds classes.
+        event: If `y` is a time: one for an event and zero where it is censored, or that column's name.
         condition_on: Known covariates to hold fixed: values, or names of columns of `X`.
         cluster: One or two columns of labels, or their names. Rows that share a label may depend on each other.
             By default a panel's units, repeated ids or repeated rows; "none" takes the rows as independent.
@@ -104,7 +108,7 @@ def screen(
     chosen = ScreenSettings.from_keywords(settings)
     require(learners.head or chosen.head != OWN, "Give your own network itself as the head.")
     reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
-    held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
+    held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights, "event": event}
     dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
     members = _members(groups, X, dataset.candidates.names)
     folder = None if resume_dir is None else Path(resume_dir)
@@ -184,6 +188,8 @@ def select(
     reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
     dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
+    for target, classes in dataset.classes.items():
+        raise InputError(f"select needs numbers or two levels, but {quoted(target)} holds {listed(classes)}.")
 
     def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
         def show(done: int, total: int) -> None:

@@ -44,19 +44,29 @@ COMMANDS = {
         "Test new variables of the same rows against a saved screen.",
         ("checkpoint", "data"),
         (ReadingSettings, RunSettings, RetestSettings, SetSettings, DeviceSettings),
-        unused=("target", "condition_on", "cluster", "absorb", "weights", "response", "covariate_file", *FORECAST),
+        unused=(
+            "target",
+            "event",
+            "condition_on",
+            "cluster",
+            "absorb",
+            "weights",
+            "response",
+            "covariate_file",
+            *FORECAST,
+        ),
     ),
     "select": Command(
         "Choose a short linear model for a quantile of the target.",
         ("data",),
         (ReadingSettings, RunSettings, SelectSettings, DeviceSettings),
-        unused=("devices", "num_nodes"),
+        unused=("event", "devices", "num_nodes"),
     ),
     "predict": Command(
         "Print a selected model's prediction for each row, as CSV.",
         ("checkpoint", "data"),
         (ReadingSettings,),
-        unused=("condition_on", "absorb", "weights"),
+        unused=("event", "condition_on", "absorb", "weights"),
     ),
 }
 FILES = {

@@ -1,7 +1,7 @@
 """Everything that one analysis needs from the user's data, aligned by row."""
 
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -20,9 +20,11 @@ from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 
 DATE_ORDER_NOTE = "Rows were put in date order."
-MINIMUM_ROWS = 20
+MINIMUM_ROWS, FEWEST_EVENTS = 20, 5
 MOST_LEVELS = 20
 """A text column with more levels than this is not a candidate."""
+EVENT_WORDS = dict.fromkeys(("no", "false", "alive", "living", "censored"), 0)
+EVENT_WORDS |= dict.fromkeys(("yes", "true", "dead", "deceased", "died", "event"), 1)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Dataset:
     """Float64 sampling weights (n,) as they were given, which are positive on the usable rows."""
     notes: tuple[str, ...] = ()
     """Sentences for the summary on what reading assumed."""
+    events: np.ndarray | None = None
+    """If the responses are times: one (n,) where it is an event's, zero where it is censored, and NaN for a gap."""
+    classes: Mapping[Hashable, tuple[str, ...]] = field(default_factory=dict)
+    """For each response that holds the codes of three or more classes, their names."""
+    labels: tuple[Hashable, ...] = ()
+    """The names of the columns of events, clusters, fixed effects and weights."""
 
     def usable_rows(self, target: object) -> tuple[np.ndarray, tuple[str, ...]]:
         """Positions of the rows that have `target` and all that is held with it, and notes that count the rest.
@@ -60,6 +68,9 @@ class Dataset:
         if self.weights is not None:
             gaps["no weight, or a weight of zero"] = ~(self.weights > 0)
 
+        if self.events is not None:
+            gaps["no word on its event"] = np.isnan(self.events)
+
         usable, notes = np.ones(len(response), dtype=bool), []
         for reason, lacking in gaps.items():
             if count := np.count_nonzero(usable & lacking):
@@ -72,6 +83,9 @@ class Dataset:
             raise InputError(" ".join([shortage, *notes]))
         if np.ptp(response[rows]) == 0:
             raise InputError(f"The response {quoted(target)} is constant: it is {response[rows[0]]:g} in every row.")
+        if self.events is not None:
+            events = int(self.events[rows].sum())
+            require(events >= FEWEST_EVENTS, f"Too few events: there are {events}, and {FEWEST_EVENTS} are needed.")
         return rows, tuple(notes)
 
     def in_date_order(self) -> Self:
@@ -90,6 +104,7 @@ class Dataset:
             clusters=None if self.clusters is None else self.clusters[positions],
             absorbed=None if self.absorbed is None else self.absorbed[positions],
             weights=None if self.weights is None else self.weights[positions],
+            events=None if self.events is None else self.events[positions],
         )
 
 
@@ -134,6 +149,7 @@ class Roles:
     absorbed: Sequence[Variable] = ()
     weights: Sequence[Variable] = ()
     notes: tuple[str, ...] = ()
+    events: Sequence[Variable] = ()
 
     def noting(self, *notes: str, **changed: Any) -> Self:
         return replace(self, notes=(*self.notes, *notes), **changed)
@@ -143,9 +159,10 @@ def assemble(candidates: Columns, roles: Roles) -> Dataset:
     """Encode variables that are already aligned with the candidates."""
     responses, covariates = roles.responses, roles.covariates
     for variable in responses:
-        if variable.kind == "dates" or (len(variable.levels) > 2 and not variable.fault):
-            holds = listed(variable.levels) or "dates"
-            raise InputError(f"The response {quoted(variable.name)} must be numbers or two levels, but holds {holds}.")
+        name, levels = quoted(variable.name), 0 if variable.fault else len(variable.levels)
+        require(variable.kind != "dates", f"The response {name} must be numbers or classes, but holds dates.")
+        require(levels <= MOST_LEVELS, f"The response {name} has {levels:,} classes, and at most {MOST_LEVELS} can be.")
+        require(not (levels and roles.events), f"With an event, the response {name} must be a time, not text.")
     codings = [
         f"The response {quoted(variable.name)} is 1 for {quoted(variable.levels[1])} and 0 for "
         f"{quoted(variable.levels[0])}."
@@ -155,6 +172,7 @@ def assemble(candidates: Columns, roles: Roles) -> Dataset:
     if roles.absorbed:
         codings.append(f"The fixed effects of {listed([each.name for each in roles.absorbed])} are absorbed.")
     codings += [f"Rows are weighted by {quoted(each.name)}." for each in roles.weights]
+    codings += [f"Times are censored where {quoted(each.name)} shows no event." for each in roles.events]
     return Dataset(
         candidates,
         _checked_frame([(variable.name, variable.measured()) for variable in responses], candidates),
@@ -163,11 +181,27 @@ def assemble(candidates: Columns, roles: Roles) -> Dataset:
         _codes(roles.absorbed),
         _weights(roles.weights[0], candidates) if roles.weights else None,
         tuple(dict.fromkeys([*roles.notes, *codings])),
+        _events(roles.events[0]) if roles.events else None,
+        {variable.name: variable.levels for variable in responses if len(variable.levels) > 2},
+        tuple(each.name for role in (roles.events, roles.clusters, roles.absorbed, roles.weights) for each in role),
     )
 
 
 def _codes(labels: Sequence[Variable]) -> np.ndarray | None:
     return np.column_stack([pd.factorize(each.values, sort=True)[0] for each in labels]) if labels else None
+
+
+def _events(variable: Variable) -> np.ndarray:
+    """From 0 and 1, R's 1 and 2, or the usual words."""
+    values, name = variable.measured(), quoted(variable.name)
+    codes = np.unique(values[~np.isnan(values)])
+    if variable.levels:
+        meanings = [EVENT_WORDS.get(level.lower()) for level in variable.levels]
+        require(None not in meanings, f"It is unclear which of {listed(variable.levels)} in {name} is an event: use 1.")
+        return np.append(np.array(meanings, float), np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
+    is_two_codes = set(codes) <= {0, 1} or set(codes) == {1, 2}
+    require(is_two_codes, f"{name} must be 1 for an event and 0 if censored, but holds {listed(codes.tolist())}.")
+    return values - (codes.max(initial=0) == 2)
 
 
 def _weights(variable: Variable, candidates: Columns) -> np.ndarray:

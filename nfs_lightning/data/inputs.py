@@ -28,7 +28,14 @@ from nfs_lightning.settings.read import ReadingSettings
 
 Argument = Sequence[Hashable] | Table
 """What was given for a role: the names of columns of X, or a table of values."""
-NOUNS = {"y": "target", "condition_on": "covariate", "cluster": "cluster", "absorb": "effect", "weights": "weight"}
+NOUNS = {
+    "y": "target",
+    "condition_on": "covariate",
+    "cluster": "cluster",
+    "absorb": "effect",
+    "weights": "weight",
+    "event": "event",
+}
 """What a column of each argument is called."""
 
 
@@ -47,13 +54,14 @@ def as_dataset(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
+    event: Any = None,
     annotations: Any = None,
     reading: ReadingSettings | None = None,
 ) -> Dataset:
     """Align the candidates with the responses and all that is held with them. Rows whose ids are dates come in order.
 
-    `y`, `condition_on`, `cluster`, `absorb` and `weights` are each either values with a row for each row of `X` as it
-    is given, or the names of columns of `X`, which are then not candidates. pandas objects are aligned by their index.
+    `y` and each keyword up to `event` is either values with a row for each row of `X` as it is given, or the names of
+    columns of `X`, which are then not candidates. pandas objects are aligned by their index.
     `annotations` is a DataFrame or a file with a row for each variable. `reading` applies to files and objects alike;
     what it names stands in for arguments that are left out.
     """
@@ -67,6 +75,7 @@ def as_dataset(
             ("cluster", cluster, _unsplit(table, reading.cluster)),
             ("absorb", absorb, reading.absorb),
             ("weights", weights, [reading.weights] if reading.weights else []),
+            ("event", event, [reading.event] if reading.event else []),
         ]
     }
     finds_clusters = isinstance(held["cluster"], Sequence) and not held["cluster"]
@@ -79,17 +88,19 @@ def as_dataset(
     require(y is not None or targets, "y is missing. Name the response with --target; in Python, pass it or its name.")
 
     found = [_role(table, rows, argument, keyword) for keyword, argument in {"y": targets, **held}.items()]
-    responses, covariates, clusters, absorbed, weighting = (role.variables for role in found)
+    responses, covariates, clusters, absorbed, weighting, events = (role.variables for role in found)
     require(responses, "y has no columns.")
     require(len(clusters) <= 2, f"cluster must be one or two columns, not {len(clusters)}.")
     require(len(weighting) <= 1, f"weights must be one column, not {len(weighting)}.")
+    require(len(events) <= 1, f"event must be one column, not {len(events)}.")
+    require(not events or not reading.forecasts, "A censored time cannot go with lead, horizon or lags.")
 
     taken = excluded_columns(table, reading, strict=True).union(*(role.taken for role in found))
     with naming(table.file):
         candidates, notes = candidate_columns(table, rows, taken, reading)
     notes += tuple(note for role in found for note in role.notes)
     notes += tuple(note for role in found for variable in role.variables for note in variable.notes)
-    roles = Roles(responses, covariates, clusters, absorbed, weighting, notes)
+    roles = Roles(responses, covariates, clusters, absorbed, weighting, notes, events)
     return _arranged(candidates, roles, rows, reading, finds_clusters)
 
 

@@ -21,10 +21,13 @@ def are_serial(own_parts: Tensor, response: Tensor, expected: float = 0.0) -> bo
     `expected` is the autocorrelation that independent rows would show. Sorting rows by the response makes any variable
     that matters look serial, so the drift that it gives is then taken out, and most variables must look so still.
     """
-    n, is_sorted = len(response), _is_sorted(response)
+    n, groups = len(response), _groups(response)
+    is_sorted = len(groups) > 0 or _is_sorted(response)
     if is_sorted:
         waves = (torch.arange(9).to(response)[:, None] * torch.linspace(0, torch.pi, n).to(response)).cos()
-        drift = torch.linalg.qr(torch.cat([waves, response[None] / response.abs().max()]).T).Q
+        drift = torch.linalg.qr(
+            torch.cat([waves, groups if len(groups) else response[None] / response.abs().max()]).T
+        ).Q
         own_parts = own_parts - own_parts @ drift @ drift.T
     products = own_parts[:, 1:] * own_parts[:, :-1]
     error = torch.maximum(products.norm(dim=1), own_parts.square().sum(1) / n**0.5)
@@ -55,6 +58,16 @@ def _is_sorted(response: Tensor) -> bool:
     """Whether nineteen in twenty steps go one way, so that a few misplaced rows do not hide the sorting."""
     steps = response.diff().sign()
     return bool(steps.sum().abs() >= 0.9 * steps.abs().sum())
+
+
+def _groups(response: Tensor) -> Tensor:
+    """Indicators (·, n) of all but one of a few values, if the rows are listed by value: as cases after controls are,
+    perhaps in two batches. Most rows then lie in their value's longest run, which spells in a series do not."""
+    values, codes = response.unique(return_inverse=True)
+    owners, lengths = codes.unique_consecutive(return_counts=True)
+    longest = lengths.new_zeros(len(values)).scatter_reduce(0, owners, lengths, "amax")
+    is_grouped = len(values) <= len(response) ** 0.5 and longest.sum() > len(response) / 2
+    return (response == values[1 : len(values) if is_grouped else 0, None]).to(response)
 
 
 class Autoregression(NamedTuple):

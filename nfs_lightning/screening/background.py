@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.screening.components import Panel, leading_components
-from nfs_lightning.screening.factor_count import FOLDS
 from nfs_lightning.screening.projector import Projector
 from nfs_lightning.screening.variables import Variables, checksums
 
@@ -34,7 +33,8 @@ class Kinship(NamedTuple):
         n, d = panel.columns.shape
         basis = leading_components(panel, int(np.clip(MOST_CELLS // n, FEWEST_COMPONENTS, MOST_COMPONENTS))).scores
         rank, owners = basis.shape[1], torch.as_tensor(folds, device=basis.device)
-        grams, energies, keys = basis.float().new_zeros(FOLDS, rank, rank), panel.zeros(FOLDS), panel.zeros(d)
+        count = int(folds.max()) + 1
+        grams, energies, keys = basis.float().new_zeros(count, rank, rank), panel.zeros(count), panel.zeros(d)
         for positions, block in panel.blocks():
             loadings, keys[positions] = block.values @ basis, checksums(block.values)
             energies.index_add_(0, owners[positions], block.values.square().sum(1))

@@ -29,6 +29,8 @@ class Panel:
     """An orthonormal basis (n, c) of the covariates. A column in its span is no evidence about the factors."""
     effects: FixedEffects | None = None
     """What the fixed effects explain is no factor."""
+    removed: Tensor | None = None
+    """An orthonormal basis (n, k) of whatever else is none."""
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Block]]:
         """This process's blocks, each with its places among the columns."""
@@ -46,6 +48,8 @@ class Panel:
             block.values[(block.values @ self.known).square().sum(1) > (1 - 1e-9) * len(self.known)] = 0
         if self.effects is not None:
             self.effects.take_out_(block.values)
+        if self.removed is not None:
+            block.values.addmm_(block.values @ self.removed, self.removed.T, alpha=-1)
         return block
 
     def zeros(self, *shape: int) -> Tensor:

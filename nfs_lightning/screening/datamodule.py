@@ -23,9 +23,11 @@ from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime import blocks
 from nfs_lightning.runtime.blocks import Block, Share, read_block, split, standardise
 from nfs_lightning.screening.components import Panel
+from nfs_lightning.screening.confounders import unwanted_factors
 from nfs_lightning.screening.design import SPARE_ROWS, Design
 from nfs_lightning.screening.factor_count import can_carry_background
 from nfs_lightning.screening.factors import Factors, estimate_factors, skewed_right
+from nfs_lightning.screening.family_choice import outcomes
 from nfs_lightning.screening.projector import orthonormal_basis
 from nfs_lightning.screening.volatility import VOLATILITY_COLUMNS, shared_volatility
 from nfs_lightning.settings.declaration import require
@@ -49,6 +51,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     `unlabelled` (other rows of the same columns) or `projection` (the user's own d × r matrix) is given.
     `X` may also be a ready Dataset, which holds its own responses, covariates and clusters. Without a
     `background` to take what a few factors leave, a scree with no end gets as many factors as the data allow.
+    With `unwanted_only`, the factors are those that the response does not cause.
     Networks under a user's Trainer never see the `held_out` share of the rows, on which they can then be tested.
     """
 
@@ -61,6 +64,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         cluster: Any = None,
         absorb: Any = None,
         weights: Any = None,
+        event: Any = None,
         lead: int = ReadingSettings.lead,
         horizon: int = ReadingSettings.horizon,
         lags: int = ReadingSettings.lags,
@@ -73,18 +77,20 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         seed: int = 0,
         serial: Literal["auto", "always", "never"] = "auto",
         background: bool = True,
+        unwanted_only: bool = False,
         share: Share | None = None,
     ) -> None:
         super().__init__()
         held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
         timing = ReadingSettings(lead=lead, horizon=horizon, lags=lags)
-        self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, reading=timing, **held)
+        self.dataset = X if isinstance(X, Dataset) else as_dataset(X, y, event=event, reading=timing, **held)
         require(0 <= held_out < 1, f"held_out must be a share of the rows, below 1, not {held_out}.")
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
         self.held_out, self.seed, self.serial = held_out, seed, serial
         n, d = self.dataset.candidates.shape
         self.has_plain_rows = self.dataset.clusters is self.dataset.absorbed is self.dataset.weights is None
-        self.allows_background = background and self.has_plain_rows and can_carry_background(n, d)
+        self.unwanted_only = unwanted_only
+        self.allows_background = background and not unwanted_only and self.has_plain_rows and can_carry_background(n, d)
         sources = (reserved_rows > 0) + (unlabelled is not None) + (projection is not None)
         require(sources <= 1, "Give at most one of reserved_rows, unlabelled and projection.")
         require(reserved_rows <= n / 2, f"reserved_rows={reserved_rows} is more than half of the {n} rows.")
@@ -98,27 +104,65 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     def for_target(self, target: Hashable) -> Self:
         """The same data for another of the responses, sharing the factors."""
         other = copy(self)
-        other.factors = self.factors
+        other._all_factors = self._all_factors
         other._choose(target)
+        other.factors  # noqa: B018 (every process must take part in finding them)
         return other
 
     def _choose(self, target: Hashable) -> None:
         rows, self.notes = self.dataset.usable_rows(target)
         self.target, self.rows = target, np.setdiff1d(rows, self.reserved)
         self.candidates = self.dataset.candidates.take_rows(self.rows)
-        for cached in "design", "sample":
+        for cached in "factors", "design", "sample":
             self.__dict__.pop(cached, None)
 
     @cached_property
     def factors(self) -> Factors:
-        """The factors of all rows, with or without a response."""
-        covariates = standardise(self._tensor(self.dataset.covariates).T).values
-        known = orthonormal_basis(covariates.T) if len(covariates) else None
+        """The factors of all rows. The unwanted ones are zero on a row that is not tested."""
+        if not self.unwanted_only:
+            return self._all_factors
+        found = unwanted_factors(self._panel(self.rows), outcomes(self._bare_design), self.n_factors)
+        values = found.values.new_zeros(len(self.dataset.responses), found.values.shape[1])
+        values[self.rows] = found.values
+        return replace(found, values=values, sketches=self._all_factors.sketches)
+
+    @cached_property
+    def _all_factors(self) -> Factors:
         source = None if self.source is None else Panel(self.source, self.share)
-        absorbed = self._absorbed(slice(None))
-        panel = Panel(self.dataset.candidates, self.share, known, None if absorbed is None else FixedEffects(absorbed))
+        count, clusters = 0 if self.unwanted_only else self.n_factors, self.dataset.clusters
         return estimate_factors(
-            panel, self.n_factors, source, self.projection, self.allows_background, self.dataset.clusters
+            self._panel(slice(None)), count, source, self.projection, self.allows_background, clusters
+        )
+
+    def _panel(self, rows: np.ndarray | slice) -> Panel:
+        covariates, absorbed = (
+            standardise(self._tensor(self.dataset.covariates.iloc[rows]).T).values,
+            self._absorbed(rows),
+        )
+        known = orthonormal_basis(covariates.T) if len(covariates) else None
+        effects = None if absorbed is None else FixedEffects(absorbed)
+        return Panel(self.dataset.candidates.take_rows(rows), self.share, known, effects)
+
+    @property
+    def _bare_design(self) -> Design:
+        """With nothing held fixed."""
+        dataset, response = self.dataset, self._tensor(self.dataset.responses[self.target].iloc[self.rows])
+        weights, events = (
+            None if each is None else response.new_tensor(each[self.rows]) for each in (dataset.weights, dataset.events)
+        )
+        nothing: dict[str, Any] = dict.fromkeys(("inputs", "volatility", "sharpened", "held"), response[None][:0])
+        return Design(
+            response,
+            **nothing,
+            names=(),
+            owners=(),
+            n_factors=0,
+            evident=0,
+            clusters=self._clusters(),
+            weights=weights,
+            absorbed=self._absorbed(self.rows),
+            events=events,
+            classes=dataset.classes.get(self.target, ()),
         )
 
     @property
@@ -147,20 +191,8 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
             f"{len(self.rows)} rows are too few to condition on {len(factors)} factors and {len(covariates)} "
             "covariates: lower n_factors or drop covariates.",
         )
-        design = Design(
-            self._tensor(self.dataset.responses[self.target].iloc[self.rows]),
-            inputs,
-            tuple(names),
-            owners=(None,) * len(names),
-            n_factors=len(factors),
-            evident=self.factors.evident,
-            clusters=self._clusters(),
-            volatility=inputs[:0],
-            sharpened=inputs[:0],
-            held=inputs[:0],
-            weights=None if self.dataset.weights is None else inputs.new_tensor(self.dataset.weights[self.rows]),
-            absorbed=self._absorbed(self.rows),
-        )
+        design = replace(self._bare_design, inputs=inputs, names=tuple(names), owners=(None,) * len(names))
+        design = replace(design, n_factors=len(factors), evident=self.factors.evident, overfit=self.factors.overfit)
         spare = design.linear_projector.freedom
         require(
             spare >= SPARE_ROWS, f"The fixed effects leave {max(spare, 0)} degrees of freedom: absorb fewer levels."

@@ -58,6 +58,12 @@ class Design:
     """Sampling weights (n,)."""
     absorbed: Tensor | None = None
     """Each row's level in each fixed effect, (k, n)."""
+    overfit: float = 1.0
+    """As in `Factors`."""
+    events: Tensor | None = None
+    """If the response is a time: one (n,) where it is an event's, and zero where it is censored."""
+    classes: tuple[str, ...] = ()
+    """If the response holds codes of several classes, their names."""
 
     def projector_off(self, functions: Tensor) -> Projector:
         """Off a constant, `functions` (k, n) and the fixed effects, under the sampling weights."""

@@ -18,7 +18,7 @@ from nfs_lightning.screening.effects import effects, restored_misfit
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
 from nfs_lightning.screening.model import ScreenModel
-from nfs_lightning.screening.reference import Reference
+from nfs_lightning.screening.reference import Reference, loudest_families
 from nfs_lightning.screening.variables import FEW_LEVELS
 from nfs_lightning.settings.declaration import require
 
@@ -49,7 +49,7 @@ class _Fit(NamedTuple):
 
 
 def effect_curves(references: Sequence[Reference], columns: Columns, rows: pd.DataFrame) -> pd.DataFrame:
-    """The curves of these `rows` of a table, each at its loudest quantile. The `columns` have their names."""
+    """The curves of these `rows` of a table, each at its loudest family. The `columns` have their names."""
     points: list[tuple] = []
     is_text = rows.index.isin(list(columns.levels)) & (rows["shape"] != "interaction").to_numpy()
     for reference, some in _alike(references, rows[~is_text]):
@@ -78,9 +78,8 @@ def later_curves(model: ScreenModel, columns: Columns, rows: pd.DataFrame) -> pd
 
 
 def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tuple[Reference, pd.DataFrame]]:
-    """Blocks of `rows` that have the same loudest quantile, or else the first one."""
-    quantiles = pd.Index(references[0].calibration.settings.quantile)
-    loudest = quantiles.get_indexer(rows["quantile"]).clip(min=0) if len(references) > 1 else np.zeros(len(rows))
+    """Blocks of `rows` that have the same loudest family, or else the first one."""
+    loudest = loudest_families(references, rows)
     for place, reference in enumerate(references):
         for some in split(np.flatnonzero(loudest == place), reference.block_size):
             yield reference, rows.iloc[some]

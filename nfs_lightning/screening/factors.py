@@ -38,6 +38,8 @@ class Factors:
     """The usable columns' places, in an order that ignores their units, names and positions."""
     folds: np.ndarray
     """Each column's fold, (d,)."""
+    overfit: float = 1.0
+    """How much they widen a null statistic, if they have seen the response."""
 
     def representative(self, count: int) -> np.ndarray:
         """Places of up to `count` usable columns, spread over their kurtosis."""

@@ -8,23 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from nfs_lightning.inference import check_loss
 from nfs_lightning.inference.tails import Law
 from nfs_lightning.runtime.blocks import standardise
-from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.factors import skewed_right
 from nfs_lightning.screening.projector import Projector, orthonormal_basis
-from nfs_lightning.settings.screen import ScreenSettings
 
 WILD = 4
 """A wild response is this many times as far from the median as 98% of them are: nine standard deviations, if normal."""
 LEAST_ROWS_BEYOND = 10
 FAR = 30
 """In spreads. Further from a quantile than this, only a row's side matters."""
-LOG_ODDS_PRIOR = 2.5
-"""The prior deviation of a log odds ratio per standard deviation. It keeps a fit finite under separation."""
 
 
 class Loss(NamedTuple):
@@ -43,17 +38,17 @@ class Mean:
     response: Tensor
     """In the user's units, float64 (n,)."""
     clip: bool = False
+    stands_for: tuple[str, Any] | None = None
+    """Among the families of one screen: the column of the table that tells them apart, and this one's value."""
 
     kind = "mean"
-    label = ""
-    """Tells apart the families of one screen."""
     has_free_variance = True
     """Whether the noise's variance needs a model of its own."""
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        """Its further fields, as a checkpoint holds them."""
-        return {"clip": self.clip}
+    def label(self) -> str:
+        """Likewise, in the names of columns and curves."""
+        return "" if self.stands_for is None else "{}_{}".format(*self.stands_for)
 
     @cached_property
     def fence(self) -> float:
@@ -109,60 +104,6 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Binary(Mean):
-    """The chance of one of two values, fitted as log odds."""
-
-    kind, has_free_variance = "binary", False
-
-    @cached_property
-    def unit(self) -> float:
-        return math.copysign(float(self.response.max() - self.response.min()), super().unit)
-
-    @cached_property
-    def y(self) -> Tensor:
-        return (self.response == (self.response.max() if self.unit > 0 else self.response.min())).double()
-
-    def fit(self, projector: Projector, offset: Tensor | float = 0.0) -> Tensor:
-        weights, start = projector.weights, self.y.mean().logit() + offset
-        design = projector.basis * (len(self.y) / weights).sqrt()[:, None]
-        point, prior = design.new_zeros(design.shape[1]), LOG_ODDS_PRIOR**-2
-        for _ in range(50):
-            fitted = start + design @ point
-            hessian = (design.T * (weights * self.information(fitted))) @ design
-            hessian.diagonal().add_(prior)
-            step = torch.linalg.solve(hessian, weights * self.misfit(fitted) @ design - prior * point)
-            point += step / max(1.0, float(step.norm()))  # Newton's method overshoots from afar
-            if step.norm() < 1e-9:
-                break
-        return start + design @ point
-
-    def loss(self, fitted: Tensor) -> Loss:
-        signs, start = (1 - 2 * self.y).float(), fitted.float()
-        return Loss(lambda change, rows: softplus(signs[rows] * (start[rows] + change)), 1.0)
-
-    def misfit(self, fitted: Tensor) -> Tensor:
-        return self.y - fitted.sigmoid()
-
-    def expected(self, fitted: Tensor) -> Tensor:
-        return self.response - self.unit * self.misfit(fitted)
-
-    def information(self, fitted: Tensor) -> Tensor:
-        chance = self._believed(fitted).sigmoid()
-        return chance * (1 - chance)
-
-    def least_variance(self, fitted: Tensor, freedom: int) -> float:
-        """Where the fit separates the two values, the residuals vanish, but not for want of noise."""
-        return freedom / float((self.misfit(fitted).square() / self.information(fitted)).sum())
-
-    def law(self, fitted: Tensor, standardised: Tensor) -> Law:
-        return Law.bernoulli(self._believed(fitted))
-
-    def _believed(self, fitted: Tensor) -> Tensor:
-        """n rows cannot show that a chance is much below 1/n."""
-        return fitted.clamp(-math.log(2 * len(fitted)), math.log(2 * len(fitted)))
-
-
-@dataclass(frozen=True)
 class Quantile(Mean):
     """A conditional quantile, under the smoothed check loss."""
 
@@ -174,11 +115,7 @@ class Quantile(Mean):
         check_loss.require_rows_beyond(self.level, LEAST_ROWS_BEYOND, len(self.response))
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        return {"level": self.level}
-
-    @property
-    def label(self) -> str:  # type: ignore[override]
+    def label(self) -> str:
         return f"q{self.level:g}"
 
     @cached_property
@@ -226,14 +163,3 @@ class Quantile(Mean):
 
 
 Family = Mean
-FAMILIES = {family.kind: family for family in (Mean, Binary, Quantile)}
-
-
-def families_of(design: Design, settings: ScreenSettings) -> list[Family]:
-    """One family for the mean, or one for each quantile. Log odds cannot be fitted for many small levels, so fixed
-    effects make a model of two values linear."""
-    response = design.response
-    if settings.quantile:
-        return [Quantile(response, level=level) for level in settings.quantile]
-    is_binary = settings.trunk and design.absorbed is None and len(response.unique()) == 2
-    return [Binary(response) if is_binary else Mean(response, settings.clip_outliers)]

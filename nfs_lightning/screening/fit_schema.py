@@ -7,13 +7,15 @@ from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.families import FAMILIES, Family
+from nfs_lightning.screening.families import Family
+from nfs_lightning.screening.family_choice import FAMILIES
 from nfs_lightning.screening.noise import NOISES, Noise
 from nfs_lightning.screening.projector import Projector
 from nfs_lightning.screening.trunk import Prediction
 
-DESIGN = ("response", "inputs", "names", "owners", "n_factors", "evident", "volatility", "sharpened")
-ROWS = ("clusters", "serial", "weights", "absorbed")
+DESIGN = ("response", "inputs", "names", "owners", "n_factors", "evident", "volatility", "sharpened", "overfit")
+ROWS = ("clusters", "serial", "weights", "absorbed", "events", "classes")
+FAMILY = ("response", "clip", "stands_for", "level", "events", "weights")
 CONDITIONING = ("fitted", "excess", "raw", "seed")
 PROJECTOR = ("basis", "scales", "spreads")
 KINSHIP = ("basis", "grams", "checksums", "folds")
@@ -32,11 +34,11 @@ def restore_design(state: State) -> Design:
 
 
 def family_state(family: Family) -> State:
-    return named(family, ("kind", "parameters"))
+    return named(family, ("kind", *(name for name in FAMILY if hasattr(family, name))))
 
 
-def restore_family(state: State, design: Design) -> Family:
-    return FAMILIES[state["kind"]](design.response, **state["parameters"])
+def restore_family(state: State) -> Family:
+    return FAMILIES[state["kind"]](**{name: state[name] for name in FAMILY if name in state})
 
 
 def conditioning_state(conditioning: Conditioning) -> State:
@@ -49,7 +51,7 @@ def conditioning_state(conditioning: Conditioning) -> State:
 
 
 def restore_conditioning(state: State, design: Design) -> Conditioning:
-    family, noise = restore_family(state["family"], design), _restore_noise(state["noise"], design)
+    family, noise = restore_family(state["family"]), _restore_noise(state["noise"], design)
     stored = {name: state[name] for name in CONDITIONING}
     return Conditioning(design, family, Prediction(**state["prediction"]), noise=noise, **stored)
 

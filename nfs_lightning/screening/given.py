@@ -26,9 +26,11 @@ class Given:
     """What is held fixed besides them, in words."""
     separates_signals: ClassVar[bool] = False
     """Whether every finding is an independent signal already."""
+    unwanted_only: ClassVar[bool] = False
+    """Whether the factors leave out what the response itself does to the columns."""
     advice: ClassVar[str] = (
-        "Variables that act together as a factor are not findings. Read the factors' leading variables, use select "
-        "for a model that predicts, or set n_factors to 0 to test each variable by itself."
+        "Variables that act together as a factor are not findings. If the response moves many of them, as a disease "
+        "does genes, set given to confounders. Or read the factors' leading variables, or use select for a model."
     )
 
     def n_factors(self, settings: ScreenSettings) -> int | Literal["auto"]:
@@ -79,12 +81,23 @@ class GivenOthers(Given):
         return 1
 
 
-GIVEN = {given.kind: given() for given in (Given, GivenOthers)}
+class GivenConfounders(Given):
+    """The unwanted variation alone. The rows' volatility is left out too, since the response can cause it."""
+
+    kind, unwanted_only = "confounders", True
+    advice = "The response can hardly be told from the unwanted variation. If that is wanted, set n_factors to 0."
+
+    def design(self, design: Design, columns: Columns) -> Design:
+        return replace(design, volatility=design.inputs[:0])
+
+
+GIVEN = {given.kind: given() for given in (Given, GivenOthers, GivenConfounders)}
 
 
 def choose_given(shape: tuple[int, int], settings: ScreenSettings, wants_factors: bool) -> Given:
     """`wants_factors` says that the user gave a source for them."""
     n, d = shape
+    require(not (wants_factors and settings.given == "confounders"), "given='confounders' finds its own factors.")
     wants_factors |= settings.background == "always"
     if settings.given == "others":
         require(

@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.outcomes import with_classes
 from nfs_lightning.data.phrases import counted
 from nfs_lightning.runtime.checkpoint import State, plain
 from nfs_lightning.runtime.journal import Journal, fingerprint
@@ -41,6 +42,7 @@ def run_screen(
 ) -> Iterator[ScreenResult]:
     """Screen the candidates for each response. With `resume_dir`, keep finished work there and continue from it."""
     job.check(dataset.candidates, settings)
+    dataset = with_classes(dataset, settings.family)
     for target in dataset.responses:
         dataset.usable_rows(target)
     wants_factors = projection is not None or unlabelled is not None or settings.reserved_rows > 0
@@ -53,6 +55,7 @@ def run_screen(
         projection=projection,
         seed=settings.seed,
         serial=settings.serial,
+        unwanted_only=given.unwanted_only,
         background=settings.background != "never",
         share=job.work.team,
     )
@@ -107,7 +110,7 @@ def assembled(
     first, head = conditionings[0], learners.head if learners else None
     sample = data.sample.to(first.fitted.device)
     references = [Reference(each, Calibration.tuned(each, sample, settings, head), given) for each in conditionings]
-    notes = tuple(_notes(data, settings, int((first.family.clipped != first.design.response).sum())))
+    notes = tuple(_notes(data, settings, int((first.family.clipped != first.family.response).sum())))
     origin, run_id = _origin(data), run_id or new_run_id()
     return ScreenModel(settings, data.target, origin, first.design, given, references, {}, notes, run_id)
 
@@ -126,9 +129,8 @@ def _origin(data: DiversifiedFactorDataModule) -> Origin:
     known = pd.concat([dataset.responses, dataset.covariates], axis=1)
     arrays = factors.projection.cpu(), factors.sketches.cpu(), factors.scree.cpu()
     ids, names = plain(dataset.candidates.ids), dataset.candidates.names
-    return Origin(
-        ids, dataset.candidates.stored_rows, data.rows, known.loc[:, ~known.columns.duplicated()], names, *arrays
-    )
+    known = known.loc[:, ~known.columns.duplicated()]
+    return Origin(ids, dataset.candidates.stored_rows, data.rows, known, names, *arrays, dataset.labels)
 
 
 def _notes(data: DiversifiedFactorDataModule, settings: ScreenSettings, wild: int) -> Iterator[str]:
@@ -152,7 +154,7 @@ def _journalled(
     if folder is not None:
         projection = None if data.projection is None else data.projection.cpu().numpy()
         parts = [dataset.candidates, data.source, projection, dataset.responses, dataset.covariates]
-        parts += [dataset.clusters, dataset.absorbed, dataset.weights]
+        parts += [dataset.clusters, dataset.absorbed, dataset.weights, dataset.events]
         groups, pairs = job.locate_sets(dataset.candidates)
         described = asdict(settings) | {"block_size": None, "the data": fingerprint(parts, team)}
         described["the groups or pairs"] = fingerprint([*(groups or {}).values(), pairs], team)

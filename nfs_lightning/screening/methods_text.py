@@ -36,6 +36,8 @@ def _null_model(result: "ScreenResult") -> Iterator[str]:
     if result.n_factors:
         counting = "chosen from the variables" if settings.n_factors == "auto" else "set in advance"
         yield f"The factors were estimated by diversified projection, and their number was {counting}."
+    if result.model.given.unwanted_only:
+        yield "They are the unwanted variation alone, told from the response’s effect by robust regression (CATE)."
     if settings.trunk and given:
         trunk = "a cross-fitted network" if settings.trunk is True else "a model of our own"
         yield f"The null model was fitted by {wording.fit}, with {trunk} for the nonlinear part."
@@ -68,6 +70,7 @@ def _test(result: "ScreenResult") -> Iterator[str]:
         tests = "Score tests for trends, for curves in the variable and in its own part, and for interactions"
         noise = "" if facts["clusters"] or facts["autoregression_order"] else f", each with {result.wording.noise},"
         across = " So were the quantiles." * (len(settings.quantile) > 1)
+        across += " So were the classes." * bool(result.model.design.classes)
         yield f"{tests}{noise} were joined by the Cauchy combination.{across}"
     yield (
         f"Variables were selected at a {result.error_rate} ({CORRECTIONS[settings.correction]}), and the global "

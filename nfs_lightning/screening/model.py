@@ -31,6 +31,8 @@ class Origin:
     projection: Tensor
     sketches: Tensor
     scree: Tensor
+    labels: tuple[Hashable, ...] = ()
+    """The names of the other columns that were no candidates: events, clusters, fixed effects and weights."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from nfs_lightning.screening.gram import moments
 from nfs_lightning.screening.heads import ALL, HEADS, Fit, Head, Rows, SolvedHead, slope_sums
 from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.null_model import null_models
+from nfs_lightning.screening.trunk_net import ONE_FAMILY
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import OWN, NetworkSettings, ScreenSettings
 
@@ -136,6 +137,7 @@ class VariableNet(EnsembleNet):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         require(isinstance(data, DiversifiedFactorDataModule), "Pass a DiversifiedFactorDataModule as datamodule.")
         if self.given is None:
+            require(not data.design.classes, ONE_FAMILY)
             settings = ScreenSettings(seed=self.settings.seed, serial=data.serial)
             (self.given,) = null_models(data, Given(), settings, self.learners.for_rows(data))
         if not self.heads:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from nfs_lightning.runtime.blocks import Share
@@ -12,7 +13,8 @@ from nfs_lightning.screening.components import Panel
 from nfs_lightning.screening.conditioning import Conditioning, Kin, condition, unconditioned
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.families import Family, families_of
+from nfs_lightning.screening.families import Family
+from nfs_lightning.screening.family_choice import families_of
 from nfs_lightning.screening.given import Given
 from nfs_lightning.screening.higher_order import check_partners
 from nfs_lightning.screening.learners import Learners
@@ -21,6 +23,7 @@ from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 
 SAMPLED_CELLS, FEWEST_SAMPLED = 2**22, 2048
+MOST_CHROMOSOMES = 32
 
 
 def null_models(
@@ -32,6 +35,7 @@ def null_models(
         "Each variable is tested given all the others, so each needs a trunk of its own: give a network as the trunk, "
         "or set given='factors'.",
     )
+    require(not (learners.has_fixed_trunk and data.design.classes), "Each class needs a trunk: give a network.")
     design = given.design(data.design, data.candidates)
     check_partners(design, settings)
     if settings.stepwise:
@@ -58,13 +62,22 @@ def null_model(
     return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample)
 
 
+def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:
+    """Each column's fold: its chromosome, where several are known. Very many, as scaffolds are, share folds."""
+    annotations = data.candidates.annotations
+    if annotations is None or "chromosome" not in annotations or annotations["chromosome"].nunique() < 2:
+        return data.factors.folds
+    return pd.factorize(annotations["chromosome"], use_na_sentinel=False)[0] % MOST_CHROMOSOMES
+
+
 def _background(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
     """With no factors the user asks for plain associations, so a background is looked for only if it is forced."""
     always = settings.background == "always"
     is_plain = data.has_plain_rows and settings.serial != "always"
+    require(not (always and data.unwanted_only), "A background would take the response's own effect on the columns.")
     require(is_plain or not always, "A background cannot go with clusters, fixed effects, weights or serial='always'.")
     if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
         return None
     places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
-    kinship = cache(lambda: Kinship.of(Panel(data.candidates, Share(data.share.device)), data.factors.folds))
+    kinship = cache(lambda: Kinship.of(Panel(data.candidates, Share(data.share.device)), _folds(data)))
     return Kin(None if always else data.candidates.take_columns(np.sort(places)), kinship)

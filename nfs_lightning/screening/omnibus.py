@@ -50,7 +50,7 @@ def omnibus(features: Features) -> Omnibus:
     known = features.moments, features.covariance, conditioning.excess, features.fed
     test = ScoreTest(conditioning, features.values, features.response, parts, *known)
     units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
-    rare = (1 / (1 + (units / HALF_UNITS) ** 2)).cpu().numpy()[:, None]
+    rare = torch.maximum(1 / (1 + (units / HALF_UNITS) ** 2), variables.lumpiness).cpu().numpy()[:, None]
     weights = (1 - rare) * [component.weight for component in test.components]
     weights[:, :2] += rare * [1 - RANK_SHARE, RANK_SHARE]
     p_values = test.log_p_values.new_tensor(test.p_values(weights))

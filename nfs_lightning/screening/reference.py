@@ -71,8 +71,21 @@ def facts_of(references: Sequence[Reference]) -> dict[str, float]:
     return facts | {"bandwidth": calibration.bandwidth, "null_draws": draws, "fit_r2": conditioning.explained}
 
 
+def loudest_families(references: Sequence[Reference], rows: pd.DataFrame) -> np.ndarray:
+    """For `rows` of a table, the place of each one's most significant family, or else of the first."""
+    if len(references) == 1:
+        return np.zeros(len(rows), int)
+    column, values = _told_apart(references)
+    return values.get_indexer(rows[column]).clip(min=0)
+
+
+def _told_apart(references: Sequence[Reference]) -> tuple[str, pd.Index]:
+    columns, values = zip(*(reference.conditioning.family.stands_for or () for reference in references), strict=True)
+    return columns[0], pd.Index(values)
+
+
 def across_families(references: Sequence[Reference], tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One table from each reference's: p-values combined, and all else from each row's most significant quantile."""
+    """One table from each reference's: p-values combined, and all else from each row's most significant family."""
     if len(tables) == 1:
         return tables[0]
     p_values = np.column_stack([table["p_value"] for table in tables])
@@ -82,4 +95,5 @@ def across_families(references: Sequence[Reference], tables: Sequence[pd.DataFra
         combined[name] = cauchy_combination(np.column_stack([table[name] for table in tables]))
     labels = [reference.conditioning.family.label for reference in references]
     separate = {f"p_{label}": p_values[:, place] for place, label in enumerate(labels)}
-    return combined.assign(quantile=np.array(references[0].calibration.settings.quantile)[loudest], **separate)
+    column, values = _told_apart(references)
+    return combined.assign(**{column: values[loudest].to_numpy()}, **separate)

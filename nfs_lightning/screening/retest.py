@@ -16,7 +16,7 @@ from nfs_lightning.screening import saving
 from nfs_lightning.screening.calibration import Calibration
 from nfs_lightning.screening.ensembles import layout_of
 from nfs_lightning.screening.factors import segment_of_rows, sketch
-from nfs_lightning.screening.families import families_of
+from nfs_lightning.screening.family_choice import families_of
 from nfs_lightning.screening.job import Job
 from nfs_lightning.screening.method import calibrated
 from nfs_lightning.screening.model import Origin, ScreenModel
@@ -46,7 +46,7 @@ def run_retest(earlier: ScreenResult, columns: Columns, job: Job, notes: tuple[s
         if by_position:
             _check_known_columns(origin, columns)
             _check_sketches(origin, columns)
-        known = [*origin.known, *(str(name).rpartition("=")[0] for name in origin.known)]
+        known = [*origin.known, *origin.labels, *(str(name).rpartition("=")[0] for name in origin.known)]
         columns = columns.take_columns(np.flatnonzero(~columns.names.isin(known)))
     require(columns.shape[1], "The new data hold only the response and covariates: there is nothing to test.")
     job.check(columns, earlier.settings)

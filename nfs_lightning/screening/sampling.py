@@ -49,7 +49,7 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Condit
     ratios, weights = (values.sum(0).to(sample.device) for values in measures.values())
     excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
     least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
-    return replace(conditioning, excess=excess.clamp(min=min(least, 1)))
+    return replace(conditioning, excess=excess.clamp(min=min(least, 1)) * conditioning.design.overfit)
 
 
 def topped_up(sample: Tensor, conditioning: Conditioning) -> Tensor:

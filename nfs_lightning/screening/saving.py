@@ -21,7 +21,7 @@ from nfs_lightning.screening.model import Origin, ScreenModel
 from nfs_lightning.screening.reference import Reference
 from nfs_lightning.settings.screen import ScreenSettings
 
-ORIGIN = ("ids", "stored_rows", "rows", "known", "names", "projection", "sketches", "scree")
+ORIGIN = ("ids", "stored_rows", "rows", "known", "names", "projection", "sketches", "scree", "labels")
 CALIBRATION = ("bandwidth", "pools", "layout")
 MODEL = ("target", "facts", "notes", "run_id", "signals")
 

@@ -82,7 +82,7 @@ class ScreenResult(Result):
         """The main columns of the best few variables; independent signals first, if they were sought."""
         settings, shown = self.settings, min(max(self.table["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)
         columns = ["p_value", "q_value", "selected", *SIGNAL_COLUMNS * settings.stepwise]
-        columns += ["effect", "effect_se", "shape", *["quantile"] * (len(settings.quantile) > 1)]
+        columns += ["effect", "effect_se", "shape", "class", *["quantile"] * (len(settings.quantile) > 1)]
         columns += [f"q_{test}" for test in further_tests(settings)]
         rows = screen_plots.signals_first(self.table.dropna(subset="p_value")).head(shown).filter(columns)
         return named(rows.where(rows.notna(), np.nan))  # None would print as a word

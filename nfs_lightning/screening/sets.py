@@ -83,19 +83,22 @@ def joint_p_values(
     return work.over("joint", len(groups), GROUPS_AT_ONCE, test)["p_value"].numpy()
 
 
-def pair_table(reference: Reference, columns: Columns, pairs: np.ndarray, work: SharedWork) -> pd.DataFrame:
+def pair_table(references: Sequence[Reference], columns: Columns, pairs: np.ndarray, work: SharedWork) -> pd.DataFrame:
     """One p-value per pair, for an interaction between its two variables."""
 
     def test(places: np.ndarray) -> Measures:
         values = torch.stack([torch.tensor(columns.read(side).T) for side in pairs[places].T])
         values = values.masked_fill(values.isnan().any(0), torch.nan)
-        first, second = map(reference.testing(columns.names[pairs[places].ravel()]).features_of, values)
-        return {"p_value": higher_order.pair(first, second, reference.calibration.bandwidth).cpu()}
+        names, found = columns.names[pairs[places].ravel()], []
+        for reference in references:
+            first, second = map(reference.testing(names).features_of, values)
+            found.append(higher_order.pair(first, second, reference.calibration.bandwidth).cpu())
+        return {"p_value": torch.stack(found, 1)}
 
-    p_values = work.over("pairs", len(pairs), max(reference.block_size // 2, 1), test)["p_value"]
+    p_values = work.over("pairs", len(pairs), max(references[0].block_size // 2, 1), test)["p_value"]
     names = {"first": columns.names[pairs[:, 0]], "second": columns.names[pairs[:, 1]]}
     labels = pd.Index([f"{a} × {b}" for a, b in zip(*names.values(), strict=True)], name="pair")
-    return pd.DataFrame({"p_value": p_values.numpy(), **names}).set_axis(labels)
+    return pd.DataFrame({"p_value": cauchy_combination(p_values.numpy()), **names}).set_axis(labels)
 
 
 def _joint_p_value(reference: Reference, columns: Columns, members: np.ndarray) -> float:

@@ -60,6 +60,7 @@ def measure(reference: Reference, values: Tensor) -> Measures:
     score, tilt_scale = calibration.score(features)
     fixed, sup, square = calibration.statistics(features, score, tilt_scale, features.response)
     kept = 1.0 if features.fed is None else unbiased_share(score.values, features.response, features.fed)
+    kept = kept / reference.conditioning.design.overfit**0.5
     statistics = Statistics(kept * fixed, kept * sup, kept**2 * square)
 
     # A variable with no derivative gets a linear head, for which all three statistics are the trend's.
@@ -112,7 +113,7 @@ def follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Jo
         group_table = sets.group_table(references, columns, groups, table["p_value"].to_numpy(), work)
         group_table = with_q_values(group_table, settings)
     if len(pairs):
-        pair_table = with_q_values(sets.pair_table(references[0], columns, pairs, work), settings)
+        pair_table = with_q_values(sets.pair_table(references, columns, pairs, work), settings)
     curves = work.team.by_leader(lambda: effect_curves(references, columns, drawn))
     table = annotated(table, columns)
     on_cpu = saving.restore_model(saving.model_state(model), torch.device("cpu"))

@@ -15,7 +15,8 @@ from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.ensemble_net import EnsembleNet, Lesson, Optimizer
 from nfs_lightning.screening.ensembles import BatchedMLP, Network, OwnEnsemble
-from nfs_lightning.screening.families import Family, families_of
+from nfs_lightning.screening.families import Family
+from nfs_lightning.screening.family_choice import families_of
 from nfs_lightning.screening.trunk import Prediction, network_inputs
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
@@ -23,6 +24,7 @@ from nfs_lightning.settings.screen import ScreenSettings
 SPLITS, FOLDS, WIDTH, DEPTH = 3, 5, 24, 2
 CHECKED_ROWS = 4096
 LEARNING_RATE, WEIGHT_DECAY = 5e-2, 0.025
+ONE_FAMILY = "Several classes need a network each: give this one a response of one class against the rest."
 
 
 class TrunkNet(EnsembleNet):
@@ -49,6 +51,7 @@ class TrunkNet(EnsembleNet):
         self.make_network, self.seed = network, seed
         if data is not None:
             design = data if isinstance(data, Design) else data.design
+            require(family or not design.classes, ONE_FAMILY)
             self._take_rows(design, family or families_of(design, ScreenSettings())[0])
             self._build()
 
@@ -98,8 +101,8 @@ class TrunkNet(EnsembleNet):
 
     def set_extra_state(self, state: State) -> None:
         require(self.make_network or not state["is_own"], "This trunk is your own network: give it again as network=.")
-        design = fit_schema.restore_design(on_device(state["design"], self.device))
-        self._take_rows(design, fit_schema.restore_family(state["family"], design))
+        state = on_device(state, self.device)
+        self._take_rows(fit_schema.restore_design(state["design"]), fit_schema.restore_family(state["family"]))
         if not hasattr(self, "networks"):
             self._build()
 

@@ -46,6 +46,19 @@ class Variables:
         squares = self.own.square()
         return squares.sum(1).square() / torch.linalg.vecdot(squares, squares).clamp(min=1e-20)
 
+    @property
+    def lumpiness(self) -> Tensor:
+        """The chance (B,) that two values share a bin a quarter of a deviation wide, beyond a normal variable's chance.
+
+        It is about a half for a genotype, whether called or imputed.
+        """
+        bins = self.values.mul(4).round_().clamp_(-16, 16).add_(16).long()
+        counts = self.values.new_zeros(len(self), 33).scatter_add_(
+            1, bins, self.projector.masked(torch.ones_like(self.values))
+        )
+        normal = 1 / (8 * np.pi**0.5)
+        return (((counts / self.count[:, None].clamp(min=1)).square().sum(1) - normal) / (1 - normal)).relu()
+
     @cached_property
     def has_derivative(self) -> Tensor:
         """False (B,) for a variable of a few levels, and for one whose normal scores carry under half of it."""

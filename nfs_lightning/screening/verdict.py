@@ -76,6 +76,11 @@ def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> Verdict:
         *["clusters"] * bool(facts["clusters"]),
     ]
     measured = f"inflation {inflation:.2f}, " + (f"allowing for {remedies[0]}" if remedies else "with no correction")
+    if inflation > allowed and model.given.unwanted_only:
+        return Verdict(
+            f"The p-values are smaller than chance across the board ({measured}). That is expected where the response "
+            "moves very many variables; a shuffled response should show none of it."
+        )
     if inflation > allowed and facts["background_share"]:
         return Verdict(
             f"The p-values are smaller than chance across the board ({measured}). That is expected where very many "

@@ -33,6 +33,20 @@ WORDINGS = {
         "logistic regression",
         "the variance and the saddlepoint tail of each row’s Bernoulli law",
     ),
+    "classes": Wording(
+        "the chance of any class of {target}",
+        "the chance of its class",
+        "the variance of the first class of {target}",
+        "logistic regression of each class against the rest",
+        "the variance and the saddlepoint tail of each row’s Bernoulli law",
+    ),
+    "survival": Wording(
+        "the hazard of the event at {target}",
+        "the log hazard",
+        "the variance of the martingale residuals of {target}",
+        "Cox regression, with Efron’s rule for ties",
+        "a model of each row’s variance, and a saddlepoint tail from the martingale residuals",
+    ),
     "quantile": Wording(
         "quantile {levels} of {target}",
         "{target}",
@@ -41,12 +55,13 @@ WORDINGS = {
         "a saddlepoint tail from the scores of the check loss",
     ),
 }
-"""By the family's `kind`."""
+"""By the family's `kind`, or for several classes."""
 
 
 def wording_of(model: ScreenModel) -> Wording:
     """A model from release 0.1 has no family of its own: it tested the mean or quantiles."""
     quantiles = model.settings.quantile
     kind = model.references[0].conditioning.family.kind if model.references else "quantile" if quantiles else "mean"
+    kind = "classes" if model.design.classes else kind
     levels = ", ".join(f"{level:g}" for level in quantiles)
     return Wording(*(phrase.format(target=model.target, levels=levels) for phrase in WORDINGS[kind]))

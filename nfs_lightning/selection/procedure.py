@@ -40,7 +40,7 @@ def run_select(
     report, done, total = (
         progress or (lambda done, total: None),
         count(1),
-        1 + settings.subsamples + 2 * settings.splits,
+        1 + (settings.subsamples or 0) + 2 * settings.splits,
     )
 
     def varies(some: np.ndarray) -> bool:

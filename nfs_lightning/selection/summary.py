@@ -12,6 +12,7 @@ import torch
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.inference.newton import Minimum
+from nfs_lightning.selection.goodness import fit_losses
 from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS
 from nfs_lightning.selection.prediction import ModelTerm
@@ -85,6 +86,7 @@ def summarise(outcome: Outcome, settings: SelectSettings, usable: int, row_notes
         settings=settings,
         target=outcome.target,
         profile=partial(_profile, refit, labels, settings.quantiles),
+        fit=fit_losses(refit, len(covariates), settings.quantiles),
     )
 
 

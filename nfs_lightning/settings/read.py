@@ -12,6 +12,7 @@ class ReadingSettings(Settings):
     """Where a field takes several names, one name alone or a list is accepted too."""
 
     target: tuple[str, ...] = option((), "The response column, or several.")
+    event: str | None = option(None, "If the target is a time: the column that is 1 for an event, and 0 if censored.")
     exclude: tuple[str, ...] = option((), "Columns to leave out: names, or patterns such as 'drug_*'.")
     condition_on: tuple[str, ...] = option((), "Columns to hold fixed as known covariates.")
     cluster: tuple[str, ...] = option((), "One or two columns that mark dependent rows, or none. Found by default.")
@@ -47,7 +48,7 @@ class ReadingSettings(Settings):
     @property
     def held(self) -> tuple[str, ...]:
         """The columns that have a part other than response or candidate."""
-        return *self.condition_on, *self.cluster, *self.absorb, *filter(None, [self.weights])
+        return *self.condition_on, *self.cluster, *self.absorb, *filter(None, [self.weights, self.event])
 
     @property
     def forecasts(self) -> bool:

@@ -45,8 +45,13 @@ class ScreenSettings(NetworkSettings):
     """Everything that decides a screen's result, other than the data."""
 
     n_factors: int | Literal["auto"] = option("auto", "Latent factors to condition on. auto errs upward.")
-    given: Literal["auto", "factors", "others"] = option(
-        "auto", "Test each variable given the factors, or given all other variables. auto: others, up to 30 columns."
+    given: Literal["auto", "factors", "others", "confounders"] = option(
+        "auto",
+        "Test each variable given the factors, all other variables, or only the factors that the response does not "
+        "cause. auto: others up to 30 columns, else factors.",
+    )
+    family: Literal["auto", "continuous", "binary", "classes"] = option(
+        "auto", "The kind of response. auto: two values are binary, and text or a categorical is classes."
     )
     reserved_rows: int = option(0, "Estimate the projection from this many random rows, which are then left out.")
     fdr: float = option(0.1, "Select variables whose q-value is at most this.")

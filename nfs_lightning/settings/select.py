@@ -31,7 +31,9 @@ class SelectSettings(Settings):
     kernel: Literal["gaussian", "logistic", "uniform", "epanechnikov"] = option(
         "gaussian", "The kernel that smooths the check loss."
     )
-    subsamples: int = option(0, "Repeat the selection on this many subsamples, and report each variable's frequency.")
+    subsamples: int | None = option(
+        None, "Repeat the selection this often, for each variable's frequency. The command line takes 20 on small data."
+    )
     subsample_share: float = option(0.8, "The share of the rows in each subsample.")
     splits: int = option(0, "Split the rows in two this many times, for intervals and a held-out loss. 10 is enough.")
     confidence: float = option(0.95, "The level of those intervals.")

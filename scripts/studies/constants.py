@@ -23,7 +23,7 @@ CONSTANTS = {
     "screening.omnibus": ["HALF_UNITS", "RANK_SHARE"],
     "screening.heads": ["SHRINKAGE"],
     "screening.background": ["MOST_COMPONENTS"],
-    "screening.families": ["LOG_ODDS_PRIOR"],
+    "screening.linked_families": ["LOG_RATIO_PRIOR"],
     "inference.tails": ["BLUR"],
     "inference.dependence": ["SPELL"],
 }

@@ -150,6 +150,8 @@ def test_the_command_line_measures_stability_unless_told_how(run, data_file):
     for folder, flags, count in ("default", [], SUBSAMPLES), ("given", ["--subsamples=3"], 3):
         assert f"most of {count} subsamples" in run("select", data_file, "--target=y", f"--out={folder}", *flags).out
         assert "frequency" in pd.read_csv(f"{folder}/results.csv")
+    assert "not measured" in run("select", data_file, "--target=y", "--subsamples=0").out
+    assert "on these rows" in Path("default/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,8 @@ def test_a_table_whose_columns_stand_in_for_each_other_says_so(screen):
     result = screen(x, y, trunk_steps=10, null_draws=512)
     assert result.diagnostics["fit_r2"] > 0.8
     assert result.selected == []
-    assert all(part in result.explanation for part in ("'worst concave points'", "Use select"))
+    assert "'worst concave points'" in result.explanation
+    assert "Use select" in result.next_step
 
 
 def test_the_summary_says_whether_the_p_values_look_calibrated(data, result, screen):
