@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from nfs_lightning.inference.newton import Expansion, Minimum, damped, minimise
+from nfs_lightning.inference.newton import Expansion, Minimum, Products, damped, minimise
 from nfs_lightning.settings.declaration import require
 
 TOLERANCE = 1e-11
@@ -81,25 +81,41 @@ def kernel_density(residual: Tensor, bandwidth: float | Tensor, kernel: str = "g
 
 
 def fit_quantile(
-    design: Tensor, response: Tensor, quantile: float, bandwidth: float, kernel: str = "gaussian", ridge: Any = 0.0
+    design: Any,
+    response: Tensor,
+    quantile: float,
+    bandwidth: float,
+    kernel: str = "gaussian",
+    ridge: Any = 0.0,
+    squares: Tensor | None = None,
 ) -> Minimum:
-    """Minimise mean ℓ(response − design · β) + Σ ridge · β²/2. The first column of `design` (n, k) holds ones."""
-    response, count = response.clamp(-1e6, 1e6), len(design)  # beyond, only a row's sign matters
+    """Minimise mean ℓ(response − design · β) + Σ ridge · β²/2. The first column of `design` (n, k) holds ones.
+
+    Given the mean `squares` (k,) of columns that are about orthogonal, no Hessian is formed, and `design` can be
+    anything that multiplies vectors from both sides.
+    """
+    response, count = response.clamp(-1e6, 1e6), len(response)  # beyond, only a row's sign matters
 
     def expand(point: Tensor) -> Expansion:
         residual = response - design @ point
-        curvature = kernel_density(residual, bandwidth, kernel)
-        value = float(smoothed_check_loss(residual, quantile, bandwidth, kernel).mean() + ridge * point @ point / 2)
-        gradient = ridge * point - check_score(residual, quantile, bandwidth, kernel) @ design / count
+        score, pull = check_score(residual, quantile, bandwidth, kernel), ridge * point
+        loss = float(residual @ score) + bandwidth * float(KERNELS[kernel].moment(residual / bandwidth).sum())
+        value = loss / count + float(pull @ point) / 2
 
-        def hessian(damping: float) -> Tensor:
-            gram = (design.T * (damped(curvature, residual, bandwidth, damping) / count)) @ design
+        def hessian(damping: float) -> Tensor | Products:
+            weights = damped(kernel_density(residual, bandwidth, kernel), residual, bandwidth, damping) / count
+            if squares is not None:
+                return Products(
+                    lambda vector: (design @ vector).mul_(weights) @ design + ridge * vector,
+                    weights.sum() * squares + ridge,
+                )
+            gram = (design.T * weights) @ design
             gram.diagonal().add_(ridge)
             return gram
 
-        return Expansion(value, gradient, hessian, TOLERANCE * value)
+        return Expansion(value, pull.sub(score @ design, alpha=1 / count), hessian, TOLERANCE * value)
 
-    start = design.new_zeros(design.shape[1])
+    start = response.new_zeros(design.shape[1])
     start[0] = response.kthvalue(math.ceil(quantile * count)).values
     return minimise(expand, start)
 

@@ -5,13 +5,15 @@ gives each row a share of the curvature 1/(h + |u|) of iteratively reweighted le
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 MAX_STEPS = 200
 FIRST_DAMPING, LEAST_DAMPING = 1e-2, 1e-10
+STEP_PRECISION, MOST_PRODUCTS = 0.03, 200
+"""Conjugate gradients stop at this share of the gradient. Newton's next step mends what they leave."""
 
 
 class Expansion(NamedTuple):
@@ -19,10 +21,32 @@ class Expansion(NamedTuple):
 
     value: float
     gradient: Tensor
-    hessian: Callable[[float], Tensor]
-    """The Hessian at a given damping."""
+    hessian: Callable[[float], Any]
+    """The Hessian at a given damping: a matrix, or `Products`."""
     tolerance: float
     """The point counts as the minimum once a Newton step promises to gain no more than this."""
+
+
+class Products(NamedTuple):
+    """A Hessian that is too large to form: its product with a vector (k,), and about its diagonal (k,)."""
+
+    times: Callable[[Tensor], Tensor]
+    diagonal: Tensor
+
+    def solve(self, gradient: Tensor) -> Tensor:
+        """The Newton step, by conjugate gradients."""
+        step, left, direction = torch.zeros_like(gradient), gradient.clone(), gradient / self.diagonal
+        first = size = float(left @ direction)
+        for _ in range(MOST_PRODUCTS):
+            if size <= STEP_PRECISION**2 * first:
+                break
+            image = self.times(direction)
+            length = size / float(direction @ image)
+            step.add_(direction, alpha=length)
+            scaled = left.sub_(image, alpha=length) / self.diagonal
+            previous, size = size, float(left @ scaled)
+            direction = scaled.add_(direction, alpha=size / previous)
+        return step
 
 
 class Minimum(NamedTuple):
@@ -46,7 +70,7 @@ def minimise(
     """Minimise from `start` (k,). `move(point, step)` subtracts a step, and may shorten it to stay in the domain."""
     point, here, damping, history = start, expand(start), FIRST_DAMPING, []
     for _ in range(MAX_STEPS):
-        step = torch.linalg.solve_ex(here.hessian(damping), here.gradient).result
+        step = _solve(here.hessian(damping), here.gradient)
         promised = float(step @ here.gradient) / 2
         history.append((here.value, promised))
         if abs(promised) * max(1, damping / FIRST_DAMPING) <= here.tolerance:
@@ -58,3 +82,7 @@ def minimise(
         else:
             damping = max(damping * 10, FIRST_DAMPING)
     return Minimum(point, here, False, history)
+
+
+def _solve(hessian: Tensor | Products, gradient: Tensor) -> Tensor:
+    return hessian.solve(gradient) if isinstance(hessian, Products) else torch.linalg.solve_ex(hessian, gradient).result

@@ -14,7 +14,8 @@ from nfs_lightning.runtime.blocks import block_size
 from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood
 from nfs_lightning.selection.sample import Sample
 
-COLUMNS_AT_ONCE = 512
+COLUMNS_AT_ONCE = 32, 512
+CELLS_AT_ONCE = 2**22
 SERIAL = "serial correlation"
 
 
@@ -28,7 +29,8 @@ class Rows:
     @classmethod
     def of(cls, sample: Sample, candidates: Tensor) -> Self:
         """Without clusters, rows are a time series if any of the standardised `candidates` (n, p) is one."""
-        blocks, response = candidates.T.split(COLUMNS_AT_ONCE), sample.response.to(candidates)
+        width = int(np.clip(CELLS_AT_ONCE // len(candidates), *COLUMNS_AT_ONCE))
+        blocks, response = candidates.T.split(width), sample.response.to(candidates)
         return cls(sample, sample.clusters is None and any(are_serial(block, response) for block in blocks))
 
     @cached_property

@@ -24,6 +24,8 @@ LEAST_BANDWIDTH = 1e-7
 """In units of the response's spread. A fit that reaches it is exact."""
 COLLINEAR = 1e-10
 """A column that keeps no more than this share of its variance outside a model is explained by that model."""
+REMEMBERED_FITS, REMEMBERED_ROWS = 40, 2**22
+"""The latest fits are kept, each with two values a row: this many, or as many as have this many rows between them."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class QuantileLikelihood:
         self.tied_share = (int(self.response.unique(return_counts=True)[1].max()) - 1) / self.rows
         self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
         self.fits: dict[frozenset[int], Fit] = {}
+        self.fitted = 0
 
     @property
     def capacity(self) -> int:
@@ -100,22 +103,26 @@ class QuantileLikelihood:
         return other
 
     def design(self, members: Iterable[int]) -> Tensor:
-        """The base columns and the members (n, b + k)."""
-        return torch.cat([self.base, self.candidates[:, list(members)]], dim=1)
+        """The base columns and the members (n, b + k), in double precision."""
+        return self._columns(members, 0).T
 
     def fit(self, members: Iterable[int] = (), near: Fit | None = None) -> Fit:
-        """The fit of these candidates, started from that of a similar model. Each model is fitted once."""
+        """The fit of these candidates, started from that of a similar model, unless it is remembered."""
         members = tuple(members)
         key = frozenset(members)
-        if key not in self.fits:
-            self.fits[key] = self.solve(members, near, TOLERANCE)
-        return self.fits[key]
+        if (fit := self.fits.pop(key, None)) is None:
+            fit, self.fitted = self.solve(members, near, TOLERANCE), self.fitted + 1
+        self.fits[key] = fit
+        if len(self.fits) > max(REMEMBERED_FITS, REMEMBERED_ROWS // self.rows):
+            del self.fits[next(iter(self.fits))]
+        return fit
 
     def solve(self, members: tuple[int, ...], near: Fit | None, tolerance: float) -> Fit:
         """Fit afresh, to within `tolerance` bandwidths of the least summed loss."""
-        design = self.design(members)
+        columns = self._columns(members, 1)
+        design = columns[:-1].T
         minimum = minimise(
-            lambda point: self._expand(design, point, tolerance), self._start(design, near), _keep_bandwidth_positive
+            lambda point: self._expand(columns, point, tolerance), self._start(design, near), _keep_bandwidth_positive
         )
         residual, bandwidth = self.response - design @ minimum.point[:-1], float(minimum.point[-1])
         score = self.weights * (self.quantile - self.kernel.distribution(residual / -bandwidth))
@@ -141,6 +148,15 @@ class QuantileLikelihood:
         ratio = likelihood_ratio(smaller, larger)
         return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits) @ self.weights[order])))
 
+    def _columns(self, members: Iterable[int], spare: int) -> Tensor:
+        """The design's columns as rows (b + k + spare, n). The spare ones are unset."""
+        members, first = list(members), self.base.shape[1]
+        columns = self.base.new_empty(first + len(members) + spare, self.rows)
+        columns[:first] = self.base.T
+        positions = torch.tensor(members, dtype=torch.long, device=columns.device)
+        columns[first : first + len(members)] = self.candidates.T.index_select(0, positions)
+        return columns
+
     def _row_losses(self, fit: Fit) -> Tensor:
         bandwidth = fit.point[-1]
         excess = self.kernel.moment(fit.residual / bandwidth) - self.coverage
@@ -162,9 +178,9 @@ class QuantileLikelihood:
         lost = float((working - design @ coefficients).norm() / (working - fitted).norm().clamp(min=self.floor))
         return torch.cat([coefficients, near.point[-1:] * max(lost, 0.5)])
 
-    def _expand(self, design: Tensor, point: Tensor, tolerance: float) -> Expansion:
+    def _expand(self, columns: Tensor, point: Tensor, tolerance: float) -> Expansion:
         """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
-        bandwidth = float(point[-1])
+        bandwidth, design = float(point[-1]), columns[:-1].T
         residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
         scaled = (residual / bandwidth).clamp(-20, 20)
         score = (self.quantile - self.kernel.distribution(-scaled)).mul_(self.weights)
@@ -173,8 +189,8 @@ class QuantileLikelihood:
 
         def hessian(damping: float) -> Tensor:
             curvature = self.kernel.density(scaled) / bandwidth
-            columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
-            gram = (columns.T * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns
+            torch.clamp(scaled, -5, 5, out=columns[-1])  # h acts like one more coefficient
+            gram = (columns * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns.T
             gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
             return gram
 
@@ -186,12 +202,6 @@ class QuantileLikelihood:
 def _keep_bandwidth_positive(point: Tensor, step: Tensor) -> Tensor:
     """Take the step, shortened so that the bandwidth keeps at least a quarter of its value."""
     return torch.sub(point, step, alpha=1 / max(1, float(step[-1]) / (0.75 * float(point[-1]))))
-
-
-def own_parts(design: Tensor, columns: Tensor) -> Tensor:
-    """Columns (n, m) less their least-squares fit on a design (n, k) of full rank."""
-    basis = torch.linalg.qr(design).Q
-    return columns - basis @ (basis.T @ columns)
 
 
 def eliminate(

@@ -80,9 +80,9 @@ def screen_then_select(
     sample = Sample.of(dataset, target, positions, device)
     terms, rows, response = read_terms(dataset, sample), sample.rows, sample.response
     x = torch.from_numpy(terms.values).to(device)
-    covariates, candidates = x[:, : terms.n_covariates], x[:, terms.n_covariates :]
+    covariates, candidates = torch.from_numpy(terms.covariates).to(device), x[:, terms.n_covariates :]
     kept = independent_columns(covariates)
-    base = torch.cat([x.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
+    base = torch.cat([response.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
     bandwidth = default_bandwidth(len(rows)) if settings.bandwidth == "auto" else settings.bandwidth
 
     def likelihood_at(quantile: float) -> QuantileLikelihood:
@@ -111,10 +111,9 @@ def screen_then_select(
     varying, plain = max(1, int(terms.varies.sum())), np.ones(candidates.shape[1])
     threshold = Threshold(len(rows), varying, alpha, settings.threshold_constant, plain)
     screened = min(int(len(rows) / math.log(len(rows))), candidates.shape[1])
-    sketch, searches = candidates.float(), []
-    structure = Rows.of(sample, sketch)
+    structure, searches = Rows.of(sample, candidates), []
     for quantile, slopes in zip(settings.quantiles, ridge.coef[terms.n_covariates :].T, strict=True):
-        search = Search(likelihood_at(quantile), sketch, threshold, structure, settings.max_size)
+        search = Search(likelihood_at(quantile), threshold, structure, settings.max_size)
         ranking = slopes.abs().float().argsort(descending=True, stable=True)[:screened].tolist()
         if settings.procedure == "sequential":
             search.sequential(ranking, factors)

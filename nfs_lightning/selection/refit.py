@@ -54,8 +54,7 @@ class Refit:
         low, high = fences(terms)
         tame = rows[~((terms < low) | (terms > high)).any(axis=1)]
         sample = Sample.of(model.dataset, model.target, tame, torch.device("cpu"))
-        columns = model.values(sample.rows)
-        centre, scale, _ = standardise_terms(columns, sample)
+        columns, centre, scale, _ = standardise_terms(model.values(sample.rows), sample)
         return cls(torch.from_numpy(columns), sample, centre, scale, model.bandwidth, model.kernel)
 
     @torch.inference_mode()

@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from nfs_lightning.errors import InputError
 from nfs_lightning.inference.check_loss import check_loss, fit_quantile, robust_spread, smoothed_check_loss
 from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.runtime.double_module import DoubleModule
+from nfs_lightning.selection.products import combination, gram, inner_products
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
@@ -31,12 +33,35 @@ def default_bandwidth(rows: int) -> float:
 
 def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """For a matrix A (k, m), the eigenvalues (r,) of AAᵀ that are not zero, and their vectors (k, r)."""
-    half = len(matrix) // 2
-    gram = matrix.new_zeros(len(matrix), len(matrix))  # eigh reads only the lower triangle
-    gram[:half, :half], gram[half:] = matrix[:half] @ matrix[:half].T, matrix[half:] @ matrix.T
-    eigenvalues, vectors = torch.linalg.eigh(gram)
+    eigenvalues, vectors = torch.linalg.eigh(gram(matrix))
     kept = eigenvalues > 1e-12 * eigenvalues[-1:]
     return eigenvalues[kept], vectors[:, kept]
+
+
+@dataclass(frozen=True)
+class TallDesign:
+    """The `rows` of [F, XV], for `free` columns F (n, f), x (n, p) and `vectors` V (p, r). XV is never formed."""
+
+    free: Tensor
+    x: Tensor
+    vectors: Tensor
+    rows: Tensor | slice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.free[self.rows]), self.free.shape[1] + self.vectors.shape[1]
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return replace(self, rows=rows)
+
+    def __matmul__(self, point: Tensor) -> Tensor:
+        free, components = point.tensor_split([self.free.shape[1]])
+        return combination(self.vectors @ components, self.x.T).addmv_(self.free, free)[self.rows]
+
+    def __rmatmul__(self, values: Tensor) -> Tensor:
+        padded = values.new_zeros(len(self.x))
+        padded[self.rows] = values
+        return torch.cat([padded @ self.free, inner_products(self.x.T, padded) @ self.vectors])
 
 
 class RidgeProblem:
@@ -49,27 +74,33 @@ class RidgeProblem:
     def __init__(self, x: Tensor, response: Tensor, n_covariates: int, bandwidth: float, kernel: str) -> None:
         self.response, self.bandwidth, self.kernel = response, bandwidth, kernel
         covariates, self.penalised = x[:, :n_covariates], x[:, n_covariates:]
-        _, self.free_vectors = _spectrum(covariates.T)
+        free_eigenvalues, self.free_vectors = _spectrum(covariates.T)
         self.n_free = 1 + self.free_vectors.shape[1]
         rows, columns = self.penalised.shape
         self.is_wide = columns > rows
         self.eigenvalues, self.vectors = _spectrum(self.penalised if self.is_wide else self.penalised.T)
-        components = self.vectors * self.eigenvalues.sqrt() if self.is_wide else self.penalised @ self.vectors
-        self.design = torch.cat([x.new_ones(rows, 1), covariates @ self.free_vectors, components], dim=1)
+        self.squares = torch.cat([response.new_ones(1), free_eigenvalues / rows, self.eigenvalues / rows])
+        free = torch.cat([response.new_ones(rows, 1), covariates.double() @ self.free_vectors], dim=1)
+        self.design: Tensor | TallDesign = (
+            torch.cat([free, self.vectors * self.eigenvalues.sqrt()], dim=1)
+            if self.is_wide
+            else TallDesign(free, self.penalised, self.vectors, slice(None))
+        )
 
     def slopes(self, points: Tensor) -> Tensor:
         """The slopes (p, m) of x that m solutions, stacked as columns, stand for."""
         free, components = self.free_vectors @ points[1 : self.n_free], points[self.n_free :]
         if self.is_wide:
-            return torch.cat([free, self.penalised.T @ (self.vectors / self.eigenvalues.sqrt() @ components)])
+            duals = self.vectors @ (components / self.eigenvalues.sqrt()[:, None])
+            return torch.cat([free, inner_products(self.penalised.T, duals)])
         return torch.cat([free, self.vectors @ components])
 
     def factors(self) -> Tensor:
         """The principal components (n, r) that stand out from the rest, strongest first. Tall data need none."""
         if not self.is_wide:
-            return self.design[:, :0]
+            return self.response.new_empty(len(self.response), 0)
         standing = self.eigenvalues > FACTOR_RATIO * self.eigenvalues.median()
-        return self.vectors[:, standing].flip(1) * math.sqrt(len(self.design))
+        return self.vectors[:, standing].flip(1) * math.sqrt(len(self.response))
 
     def default_penalty(self, quantile: float) -> float:
         """Large enough that no row is interpolated, which would give an outlier the pull it has in least squares."""
@@ -91,9 +122,10 @@ class RidgeProblem:
 
     def solve(self, quantile: float, penalty: float, rows: Tensor | slice = slice(None)) -> Minimum:
         """The minimum on `rows`. Its point is the intercept, the covariates' part, then θ."""
-        ridge = self.design.new_full(self.design.shape[1:], 2 * penalty)
+        ridge = torch.full_like(self.squares, 2 * penalty)
         ridge[: self.n_free] = 0
-        return fit_quantile(self.design[rows], self.response[rows], quantile, self.bandwidth, self.kernel, ridge)
+        design, response = self.design[rows], self.response[rows]
+        return fit_quantile(design, response, quantile, self.bandwidth, self.kernel, ridge, self.squares)
 
 
 class RidgeSolution(NamedTuple):
@@ -228,7 +260,7 @@ class QuantileRidge(DoubleModule):
 
     def _calibrate(self, x: Tensor, y: Tensor) -> RidgeProblem:
         """Set every buffer from the data, and return the problem in standard units."""
-        x, y = x.to(self.weight), y.to(self.weight).reshape(-1)
+        x, y = x.to(self.weight if self.hparams["standardise"] else self.weight.device), y.to(self.weight).reshape(-1)
         if x.shape != (len(y), len(self.weight)):
             raise InputError(f"x has shape {tuple(x.shape)}, but y and n_features call for {len(y), len(self.weight)}.")
         require((x.sum() + y.sum()).isfinite(), "x and y must hold no gaps or infinite values.")
@@ -241,7 +273,7 @@ class QuantileRidge(DoubleModule):
         penalty, bandwidth = self.hparams["penalty"], self.hparams["bandwidth"]
         self.bandwidth.fill_(default_bandwidth(len(y)) if bandwidth == "auto" else bandwidth)
         problem = RidgeProblem(
-            self._standardised(x).double(),
+            self._standardised(x) if self.hparams["standardise"] else x,
             ((y - self.y_centre) / self.y_scale).double(),
             self.hparams["n_covariates"],
             float(self.bandwidth),

@@ -9,15 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.data.columns import as_slice
 from nfs_lightning.selection.inflation import Rows
-from nfs_lightning.selection.likelihood import (
-    COLLINEAR,
-    Fit,
-    QuantileLikelihood,
-    eliminate,
-    likelihood_ratio,
-    own_parts,
-)
+from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood, eliminate, likelihood_ratio
+from nfs_lightning.selection.products import gram, inner_products
 from nfs_lightning.selection.threshold import Threshold
 
 SMALL = 100
@@ -46,16 +41,14 @@ class Step(NamedTuple):
 
 
 class Search:
-    """Holds the best model so far and the path to it. `sketch` is the candidates in single precision."""
+    """Holds the best model so far and the path to it."""
 
-    def __init__(
-        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, rows: Rows, max_size: int | None
-    ) -> None:
+    def __init__(self, likelihood: QuantileLikelihood, threshold: Threshold, rows: Rows, max_size: int | None) -> None:
         self.likelihood, self.threshold, self.rows = likelihood, threshold, rows
         self.max_size = min(likelihood.capacity, max_size or likelihood.capacity)
         self.model = likelihood.fit()
         self.path: list[Step] = []
-        self._scout = Scout(likelihood, sketch, threshold.inflations)
+        self._scout = Scout(likelihood, threshold.inflations)
         self._held = {frozenset(self.model.members)}
         self._inflations: dict[tuple[int, ...], np.ndarray] = {}
 
@@ -79,7 +72,7 @@ class Search:
         if is_small:
             crowd = best_among(self.likelihood, self.model, list(range(count)), count)
         elif factors.shape[1]:
-            holding = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold, self.rows, None)
+            holding = Search(self.likelihood.holding(factors), self.threshold, self.rows, None)
             crowd = holding._first_crowd(screened)
         else:
             crowd = self._first_crowd(screened)
@@ -204,7 +197,7 @@ class Search:
 
     def _set_prices(self, inflations: np.ndarray) -> None:
         self.threshold = replace(self.threshold, inflations=inflations)
-        self._scout = Scout(self.likelihood, self._scout.sketch, inflations)
+        self._scout = Scout(self.likelihood, inflations)
 
     def _review(self) -> bool:
         """Let the model set the prices, and drop the members that cannot pay them. Returns whether any left."""
@@ -254,9 +247,13 @@ def best_among(
 ) -> list[int]:
     """Up to `count` of `pool`, each with the best score for its cost, given the model and those before it."""
     pool = sorted(pool)
-    own = own_parts(likelihood.design(fit.members), likelihood.candidates[:, pool])
-    floor, costs = COLLINEAR * likelihood.rows, None if costs is None else costs[pool]
-    order = eliminate(own.T @ own, fit.score @ own, largest=True, floor=floor, costs=costs)
+    basis, held = torch.linalg.qr(likelihood.design(fit.members)).Q, likelihood.candidates.T
+    columns = held[as_slice(np.array(pool, dtype=int))]
+    score = torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1)
+    products = inner_products(columns, torch.cat([basis.T, score[None]]).T)
+    explained, floor = products[:, :-1], COLLINEAR * likelihood.rows
+    own = gram(columns).addmm_(explained, explained.T, alpha=-1)
+    order = eliminate(own, products[:, -1], largest=True, floor=floor, costs=None if costs is None else costs[pool])
     return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
 
 
@@ -266,8 +263,8 @@ class Scout:
     Reading the candidates is most of a search's time, so the scout reads a `sketch` (n, p) of them in single precision.
     """
 
-    def __init__(self, likelihood: QuantileLikelihood, sketch: Tensor, costs: np.ndarray) -> None:
-        self.likelihood, self.sketch, self.costs = likelihood, sketch, costs
+    def __init__(self, likelihood: QuantileLikelihood, costs: np.ndarray) -> None:
+        self.likelihood, self.sketch, self.costs = likelihood, likelihood.candidates, costs
         self._shortlists: dict[tuple[int, ...], list[int]] = {}
         self._members: list[int] = []
         self._explained: Tensor | None = None

@@ -15,6 +15,7 @@ from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS
 from nfs_lightning.selection.prediction import ModelTerm
+from nfs_lightning.selection.products import blocks, inner_products
 from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.selection.ridge import QuantileRidge
@@ -164,16 +165,19 @@ def _status(outcome: Outcome, names: pd.Index, ridge: np.ndarray) -> np.ndarray:
     terms, likelihood = outcome.terms, outcome.searches[0].likelihood
     candidates, free = likelihood.candidates, terms.varies
     if outcome.kept_covariates or outcome.dataset.absorbed is not None:
-        explained = (torch.linalg.qr(likelihood.base).Q.T @ candidates).square().sum(0)
-        free &= (candidates.norm(dim=0).square() - explained > COLLINEAR * likelihood.rows).cpu().numpy()
+        squares = torch.cat([block.double().square().sum(1) for block in blocks(candidates.T)])
+        explained = inner_products(candidates.T, torch.linalg.qr(likelihood.base).Q).square().sum(1)
+        free &= (squares - explained > COLLINEAR * likelihood.rows).cpu().numpy()
     status = np.full(len(names), "constant", dtype=object)
     status[terms.variable[terms.gaps == likelihood.rows]] = "no values"
     status[terms.variable[terms.varies & ~free]] = "explained by the conditioning set"
     status[terms.variable[free]] = "ok"
+    selected = outcome.variables
     for member in outcome.members:
         for other in np.flatnonzero(abs(abs(ridge) - abs(ridge[member])) <= 1e-5 * abs(ridge[member])):
-            correlation = float(candidates[:, other] @ candidates[:, member]) / likelihood.rows
-            if correlation**2 >= 1 - COLLINEAR and terms.variable[other] not in outcome.variables:
+            if terms.variable[other] in selected:
+                continue
+            if float(torch.corrcoef(candidates.T[[other, member]].double())[0, 1]) ** 2 >= 1 - COLLINEAR:
                 status[terms.variable[other]] = f"duplicate of {names[terms.variable[member]]}"
     return status
 
@@ -238,6 +242,6 @@ def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
         "threshold": max(search.threshold.plain(search.model.size + 1) for search in searches) * max(inflations),
         "serial_inflation": max(inflations) if outcome.rows.serial else 1.0,
         "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.minima),
-        "models_fitted": sum(len(search.likelihood.fits) for search in searches),
+        "models_fitted": sum(search.likelihood.fitted for search in searches),
         "converged": int(refit_converged and all(converged)),
     }

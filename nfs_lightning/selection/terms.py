@@ -21,7 +21,10 @@ class Terms:
     """One term for a number or a two-level text column, and one indicator for each level of any other text column."""
 
     values: np.ndarray
-    """(n, c + m): the covariates, then the fenced terms, with mean 0 and variance 1. Gaps and constants are zeros."""
+    """(n, c + m) in single precision: the covariates, then the fenced terms, with mean 0 and variance 1. Gaps and
+    constants are zeros."""
+    covariates: np.ndarray
+    """The same covariates (n, c), in double precision."""
     scale: np.ndarray
     """The deviations (c + m,), and 0 for a constant."""
     variable: np.ndarray
@@ -45,18 +48,16 @@ def read_terms(dataset: Dataset, sample: Sample) -> Terms:
     """Read the candidates, a block at a time, into the only copy that a selection makes."""
     candidates, rows, offset = dataset.candidates.take_rows(sample.rows), len(sample.rows), dataset.covariates.shape[1]
     variable, level = _layout(candidates)
-    values = np.empty((rows, offset + len(variable)), order="F")
+    values = np.empty((rows, offset + len(variable)), np.float32, order="F")
     scale, gaps = np.empty((2, values.shape[1]))
-    values[:, :offset] = dataset.covariates.to_numpy(float)[sample.rows]
-    _, scale[:offset], _ = standardise_terms(values[:, :offset], sample)
+    covariates, _, scale[:offset], _ = standardise_terms(dataset.covariates.to_numpy(float)[sample.rows], sample)
+    values[:, :offset] = covariates
     width = max(BLOCK_CELLS // rows, LEAST_BLOCK_COLUMNS)
     for start in range(0, len(variable), width):
         terms, stored = slice(start, start + width), slice(offset + start, offset + start + width)
-        block = values[:, stored]
-        block[:] = term_values(candidates, variable[terms], level[terms])
-        block.clip(*fences(block), out=block)
-        _, scale[stored], gaps[stored] = standardise_terms(block, sample)
-    return Terms(values, scale, variable, level, gaps[offset:].astype(int))
+        block = _fenced(term_values(candidates, variable[terms], level[terms]))
+        values[:, stored], _, scale[stored], gaps[stored] = standardise_terms(block, sample)
+    return Terms(values, covariates, scale, variable, level, gaps[offset:].astype(int))
 
 
 def term_values(candidates: Columns, variable: np.ndarray, level: np.ndarray) -> np.ndarray:
@@ -73,15 +74,17 @@ def fences(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A column's bulk is all but about log n cells at each end, and the fences stand the bulk's width outside it. So only
     those few cells can be wild, however skewed the column is, and none is if the column is binary or its bulk constant.
     """
-    ordered, count = np.sort(block, axis=0), np.count_nonzero(~np.isnan(block), axis=0)
+    ordered, count = np.sort(block, axis=0), np.full(block.shape[1], len(block))
+    with_gaps = np.isnan(ordered[-1])
+    count[with_gaps] -= np.isnan(ordered[:, with_gaps]).sum(0)
     outside = np.log(np.maximum(count / np.e, 1)).astype(int)
     low, high = np.take_along_axis(ordered, np.array([outside, count - 1 - outside]), axis=0)
     width = np.where(high > low, high - low, np.inf)
     return low - width, high + width
 
 
-def standardise_terms(block: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Standardise a block (n, k) in place, less its fixed effects. Returns its means, deviations and gap counts.
+def standardise_terms(block: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A block (n, k), standardised and less its fixed effects; and its means, deviations and gap counts (k,).
 
     A gap counts as the mean or, with fixed effects, as their fit. A column that they explain becomes zeros.
     """
@@ -92,11 +95,21 @@ def standardise_terms(block: np.ndarray, sample: Sample) -> tuple[np.ndarray, np
                 values -= within(sample.effects, values) * ~observed
         values = within(sample.effects, values)
         values -= values.mean(1, keepdim=True)
-    left = torch.linalg.vector_norm(values, dim=1) / len(block) ** 0.5
-    varies = left**2 > COLLINEAR
-    torch.mul(values, torch.where(varies, 1 / left, 0)[:, None], out=torch.from_numpy(block.T))
+    if sample.effects is not None or observed is not None:
+        left = torch.linalg.vector_norm(values, dim=1) / len(block) ** 0.5
+        varies = left**2 > COLLINEAR
+        values *= torch.where(varies, 1 / left, 0)[:, None]
+        deviation = deviation * left.where(varies, 1)
     gaps = np.zeros(len(values)) if observed is None else (~observed).sum(1).numpy()
-    return centre.numpy(), (deviation * left.where(varies, 1)).numpy(), gaps
+    return values.numpy().T, centre.numpy(), deviation.numpy(), gaps
+
+
+def _fenced(block: np.ndarray) -> np.ndarray:
+    """A copy of `block` (n, k), with each column in one run of memory and within its fences."""
+    block = np.array(block, order="F")
+    low, high = fences(block)
+    torch.from_numpy(block).clamp_(torch.from_numpy(low), torch.from_numpy(high))
+    return block
 
 
 def _layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,47 @@
+"""Products in double precision with a matrix that is held in single precision, of which no whole copy is made."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+BLOCK_CELLS = {"cpu": 2**17, "cuda": 2**25}
+"""A block stays in a CPU's cache, or keeps a GPU busy."""
+GRAM_DEPTH, GRAM_BAND = 512, 48
+"""The fewest columns and rows of a block for which a matrix product runs at full speed."""
+
+
+def blocks(matrix: Tensor, least: int = 1) -> tuple[Tensor, ...]:
+    """Views of `matrix` (k, m), of at least `least` rows each."""
+    return matrix.split(max(BLOCK_CELLS[matrix.device.type] // max(matrix.shape[1], 1), least))
+
+
+def gram(matrix: Tensor) -> Tensor:
+    """AAᵀ (k, k) for A (k, m). Only one triangle is multiplied out."""
+    size = len(matrix)
+    lower = matrix.new_zeros(size, size, dtype=torch.float64)
+    edges = [*range(0, size, max(GRAM_BAND, size // 8)), size]
+    for block in _doubled(blocks(matrix.T, GRAM_DEPTH)):
+        for start, end in pairwise(edges):
+            lower[start:end, :end].addmm_(block.T[start:end], block[:, :end])
+    return lower.tril() + lower.tril(-1).T
+
+
+def inner_products(matrix: Tensor, vectors: Tensor) -> Tensor:
+    """Av (k, …) for A (k, m) and v (m, …)."""
+    return torch.cat([block @ vectors for block in _doubled(blocks(matrix, 4))])
+
+
+def combination(weights: Tensor, matrix: Tensor) -> Tensor:
+    """wᵀA (m,) for w (k,) and A (k, m)."""
+    total, parts = weights.new_zeros(matrix.shape[1]), blocks(matrix, 4)
+    for some, block in zip(weights.split(len(parts[0])), _doubled(parts), strict=True):
+        total.addmv_(block.T, some)
+    return total
+
+
+def _doubled(parts: tuple[Tensor, ...]) -> Iterator[Tensor]:
+    """Each part in double precision, in one buffer that the next part overwrites."""
+    buffer = torch.empty_like(parts[0], dtype=torch.float64)
+    return (buffer[: len(part)].copy_(part) for part in parts)
