@@ -124,6 +124,8 @@ def find_gap_codes(values: np.ndarray) -> np.ndarray:
     """Mask (n, k) of the cells of `values` (n, k) that hold a gap code far below the rest of their column."""
     found = np.zeros(values.shape, dtype=bool)
     suspects = np.flatnonzero(equal_to_any(np.fmin.reduce(values, axis=0, initial=0), GAP_CODES))
+    if not len(suspects):
+        return found
     values = values[:, suspects]
     lowest_other = np.fmin.reduce(np.where(equal_to_any(values, GAP_CODES), np.inf, values), axis=0, initial=np.inf)
     for code, bound in GAP_CODES.items():

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Notation, Variable
-from nfs_lightning.data.columns import as_slice, equal_to_any, find_gap_codes, read_array
+from nfs_lightning.data.columns import as_slice, column_blocks, equal_to_any, find_gap_codes, read_array
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.ids import LABEL_NAME, is_named
+from nfs_lightning.data.panels import Panels
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
@@ -29,24 +30,33 @@ def transposed(table: Table, name_column: str | None) -> Table:
     else:
         names = pd.RangeIndex(table.n_rows) if table.index is None else table.index
 
-    values = np.hstack(list(table.blocks()), dtype=np.float64)
-    is_word = np.zeros(values.shape, dtype=bool)
-    for position in table.text.keys() - {name_position}:
+    parsed, is_word = {}, {}
+    for position in sorted(table.text.keys() - {name_position}):
         words = table.notation.words(table.text[position])
-        values[:, position] = table.notation.parse(map(str, words))
-        is_word[:, position] = words.notna() & np.isnan(values[:, position])
+        parsed[position] = table.notation.parse(map(str, words))
+        is_word[position] = words.notna().to_numpy() & np.isnan(parsed[position])
     # Among observations that are numbers, a column of words alone describes the variables.
-    wordy = np.flatnonzero(is_word.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
+    wordy = [position for position in parsed if is_word[position].any() and np.isnan(parsed[position]).all()]
     described = wordy if len(wordy) < len(table.names) / 2 else []
-    kept = [position for position in range(len(table.names)) if position != name_position and position not in described]
-    worded = np.flatnonzero(is_word[:, kept].any(axis=1)).tolist()
-    cells = [table.cells(position).iloc[worded].tolist() for position in kept] if worded else []
+    kept = np.delete(np.arange(len(table.names)), described if name_position is None else [name_position, *described])
+    worded = np.flatnonzero(np.any([is_word[position] for position in parsed.keys() - described], axis=0)).tolist()
+
+    def observations(places: np.ndarray) -> np.ndarray:
+        positions = kept[places]
+        values, is_parsed = np.empty((len(positions), table.n_rows)), np.isin(positions, list(parsed))
+        values[~is_parsed] = table.reader(np.arange(table.n_rows), positions[~is_parsed]).T
+        for place in np.flatnonzero(is_parsed):
+            values[place] = parsed[positions[place]]
+        return values
+
+    values = Panels(map(observations, column_blocks(table.n_rows, len(kept))), (len(kept), table.n_rows))
+    cells = [table.cells(position).iloc[worded].tolist() for position in kept.tolist()] if worded else []
     text = dict(pd.DataFrame(cells, columns=worded, dtype=object))
 
     ids = None if isinstance(table.names, pd.RangeIndex) else plain_labels(table.names[kept])
     if ids is not None and ids.has_duplicates:
         raise InputError(f"The header has the id {quoted(ids[ids.duplicated()][0])} more than once.")
-    reader, notation = partial(read_array, values[:, kept].T), replace(table.notation, lines=None, ids=ids)
+    reader, notation = values.read, replace(table.notation, lines=None, ids=ids)
     turned = replace(table, reader=reader, names=names, n_rows=len(kept), text=text, index=ids, notation=notation)
     turned = replace(turned, descriptions=None)
     notes = [f"Left out as descriptions of the variables: {listed(table.names[described])}."] if described else []

@@ -8,7 +8,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
 from python_calamine import CalamineError, SheetVisibleEnum
 from scipy import sparse
 
 from nfs_lightning.data.dataset import MINIMUM_ROWS
+from nfs_lightning.data.delimited import parse_rows
 from nfs_lightning.data.ids import LABEL_NAME, is_named
 from nfs_lightning.data.layout import Layout, is_number, sheet_layout, text_layout
+from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.objects import arrow_table, as_table
+from nfs_lightning.data.panels import STREAMED
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.plink import load_bed, load_pgen, refuse_unconverted
 from nfs_lightning.data.table import Table, positions_named
@@ -35,6 +37,8 @@ from nfs_lightning.settings.read import ReadingSettings
 
 LARGEST_TEXT = 2_000_000_000
 LARGEST_WORKBOOK = 200_000_000
+WORKING_BYTES = 2**27
+"""What parsing text takes, beside the text and its numbers."""
 MOST_PARQUET_COLUMNS = 1_000_000
 EXTRAS = {"anndata": "anndata", "bed_reader": "genetics", "pgenlib": "genetics"}
 """The optional packages that loaders import, each with the extra that installs it."""
@@ -66,9 +70,12 @@ def load_file(path: Path, settings: ReadingSettings) -> Any:
 def _load_text(path: Path, settings: ReadingSettings) -> Table:
     layout = text_layout(_read_lines(path), settings)
     # Possible ids are read as text, which keeps their leading zeros and all their digits.
-    labels = [0, *(position for position, name in enumerate(layout.names) if name and is_named(name, LABEL_NAME))]
+    labels = [position for position, name in enumerate(layout.names) if name and is_named(name, LABEL_NAME)]
+    first = layout.rows[0].cells[0]
+    is_measured = is_number(first) and layout.notation.decimal in first and layout.names[0] and not settings.transpose
+    labels += [] if is_measured else [0]
     labels += positions_named(layout.names, settings.id) if settings.id else []
-    return _laid_out(_parse(layout, labels).to_pandas(), layout)
+    return _laid_out(parse_rows(layout, labels), layout)
 
 
 def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
@@ -82,10 +89,10 @@ def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
     if assumed and max(grid.shape) < MINIMUM_ROWS:
         raise InputError(f"The first sheet is too small to be the data. Choose among {listed(sheets)} with --sheet.")
     layout = sheet_layout(grid.tolist(), settings)
-    cells = grid[[row.number - 1 for row in layout.rows]]
+    cells = grid[layout.rows.numbers - 1]
     frame = pd.DataFrame(np.where(cells == "", np.nan, cells)).infer_objects()
     notes = [f"Read the sheet {quoted(sheet)}; --sheet chooses among {listed(sheets)}."] if assumed else []
-    return _laid_out(frame, layout).noting(*notes)
+    return _laid_out(as_table(frame), layout).noting(*notes)
 
 
 def _load_parquet(path: Path, settings: ReadingSettings) -> Table:
@@ -149,17 +156,24 @@ def reporting_damage() -> Iterator[None]:
         raise
     except UnicodeDecodeError as error:
         raise InputError("This is not UTF-8 text. Save it as 'CSV UTF-8', or give it its format's suffix.") from error
+    except MemoryError as error:
+        raise InputError(f"The file does not fit in the memory that is available. {STREAMED}") from error
     except _DAMAGE as error:
         raise InputError(f"The file cannot be read: {' '.join(str(error).split())[:200]}") from error
 
 
 def _read_lines(path: Path) -> Iterator[str]:
-    _require_size(path.stat().st_size, LARGEST_TEXT)
+    """Memory is asked for ahead of the text, whose size is not known if it is compressed."""
+    _require_size(allowed := path.stat().st_size, LARGEST_TEXT)
+    require_memory(allowed + WORKING_BYTES, "Reading this text", STREAMED)
     openers: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_archive}
     with io.TextIOWrapper(openers.get(path.suffix.lower(), open)(path, "rb"), encoding="utf-8-sig") as stream:
         size = 0
         while line := stream.readline(LARGEST_TEXT + 1):
             _require_size(size := size + len(line), LARGEST_TEXT)
+            if size > allowed:
+                require_memory(WORKING_BYTES, "Reading the rest of this text", STREAMED)
+                allowed = size + WORKING_BYTES // 4
             yield line.removesuffix("\n")
 
 
@@ -173,7 +187,7 @@ def _open_archive(path: Path, mode: str) -> Any:
 
 def _require_size(size: int, limit: int) -> None:
     if size > limit:
-        raise InputError(f"The file is over the limit of {limit // 10**6:,} MB for its format. Use Parquet or .npy.")
+        raise InputError(f"The file is over the limit of {limit // 10**6:,} MB for its format. {STREAMED}")
 
 
 def _choose_sheet(sheets: list[str], visible: list[str], wanted: str | None) -> str:
@@ -185,44 +199,14 @@ def _choose_sheet(sheets: list[str], visible: list[str], wanted: str | None) -> 
     return by_number[wanted or "1"]
 
 
-def _parse(layout: Layout, as_text: list[int]) -> pa.Table:
-    body = io.BytesIO()
-    body.writelines(f"{row.content}\n".encode() for row in layout.rows)
-    keys, first = [str(position) for position in range(len(layout.names))], layout.rows[0]
-
-    def read(types: dict[str, pa.DataType]) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(body.getbuffer()),
-            pyarrow.csv.ReadOptions(column_names=keys, block_size=body.tell() + 1),
-            pyarrow.csv.ParseOptions(delimiter=first.separator),
-            pyarrow.csv.ConvertOptions(
-                column_types=types | {keys[position]: pa.string() for position in as_text},
-                null_values=layout.notation.gap_words,
-                decimal_point=layout.notation.decimal,
-            ),
-        )
-
-    # Inferring each column's type costs more than parsing it, so first trust the types of the first row.
-    with suppress(pa.ArrowInvalid):
-        return read({key: pa.float64() for key, cell in zip(keys, first.cells, strict=False) if is_number(cell)})
-    try:
-        return read({})
-    except pa.ArrowInvalid:
-        for row in layout.rows:
-            if len(row.cells) != len(keys):
-                raise InputError(
-                    f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has {len(keys):,}: "
-                    f"{quoted(row.content)}. Correct it, or choose the table's lines with --lines."
-                ) from None
-        raise
-
-
-def _laid_out(cells: pd.DataFrame, layout: Layout) -> Table:
+def _laid_out(cells: Table, layout: Layout) -> Table:
     """The cells under their names, without the columns that have neither a name nor a value."""
     names, nameless = layout.names, np.flatnonzero(layout.names == "")
-    if empty := [place for place in nameless if layout.notation.words(cells.iloc[:, place]).isna().all()]:
-        cells, names = cells.drop(columns=cells.columns[empty]), names.delete(empty)
+    if empty := [place for place in nameless if layout.notation.words(cells.cells(place)).isna().all()]:
+        kept, read = np.delete(np.arange(len(names)), empty), cells.reader
+        text = {place: cells.text[old] for place, old in enumerate(kept.tolist()) if old in cells.text}
+        cells, names = replace(cells, reader=lambda rows, columns: read(rows, kept[columns]), text=text), names[kept]
     if len(nameless):
         names = pd.Index([name or (f"Unnamed: {place}" if place else "") for place, name in enumerate(names)])
-    table = replace(as_table(cells), names=names, has_index=False, notation=layout.notation, from_text=True)
+    table = replace(cells, names=names, has_index=False, notation=layout.notation, from_text=True)
     return table.noting(*layout.notes)

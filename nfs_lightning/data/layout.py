@@ -2,11 +2,13 @@
 
 import csv
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import mode
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -46,13 +48,48 @@ class Line(NamedTuple):
         return _split(self.content, self.separator) if self.separator else list(map(_as_text, self.content))
 
 
+@dataclass(frozen=True)
+class Lines:
+    """Filled records, by their parts: a `Line` for each would outweigh the numbers of a narrow table."""
+
+    numbers: np.ndarray
+    contents: list
+    separator: str
+    blanks_above: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    def __getitem__(self, place: int) -> Line:
+        return Line(int(self.numbers[place]), self.contents[place], self.separator, int(self.blanks_above[place]))
+
+    def __iter__(self) -> Iterator[Line]:
+        return map(self.__getitem__, range(len(self)))
+
+    def part(self, places: slice) -> Self:
+        return type(self)(self.numbers[places], self.contents[places], self.separator, self.blanks_above[places])
+
+
 class Layout(NamedTuple):
     """One table. Its `names` are 0 … d−1 if it has no header, and empty for each column that lacks one."""
 
     names: pd.Index
-    rows: list[Line]
+    rows: Lines
     notation: Notation
     notes: tuple[str, ...]
+
+
+class _Outline(NamedTuple):
+    """What is kept of a sampled line's cells."""
+
+    width: int
+    filled: int
+    first: list[str]
+    last: str
+
+    @classmethod
+    def of(cls, cells: list[str]) -> Self:
+        return cls(len(cells), _filled(cells), cells[:SAMPLED_CELLS], cells[-1])
 
 
 def text_layout(text: Iterable[str], settings: ReadingSettings) -> Layout:
@@ -60,8 +97,9 @@ def text_layout(text: Iterable[str], settings: ReadingSettings) -> Layout:
     filled = _without_blanks(_records(islice(enumerate(text, start=1), *settings.line_range())), settings)
     separator = _find_separator([line.content[:SAMPLED_CHARACTERS] for line in _sample(filled)])
     if separator == " ":
-        filled = [line._replace(content=" ".join(line.content.split())) for line in filled]
-    return _find_layout([line._replace(separator=separator) for line in filled], settings)
+        for place, content in enumerate(filled.contents):
+            filled.contents[place] = " ".join(content.split())
+    return _find_layout(replace(filled, separator=separator), settings)
 
 
 def sheet_layout(rows: Iterable[list], settings: ReadingSettings) -> Layout:
@@ -104,38 +142,39 @@ def _find_separator(sample: list[str]) -> str:
     return max(splitting, key=merits.__getitem__) if splitting else max("\t ", key=merit)
 
 
-def _find_layout(lines: list[Line], settings: ReadingSettings) -> Layout:
+def _find_layout(lines: Lines, settings: ReadingSettings) -> Layout:
     """Skip title lines, empty rows and a footer. Refuse a file that holds several tables."""
-    sample = {line.number: line.cells for line in _sample(lines)}
-    width = mode(map(len, reversed(sample.values())))
-    top = _find_header(lines, width, max(map(_filled, sample.values())))
-    header, rows = lines[top], lines[top + 1 :]
+    sample = {line.number: _Outline.of(line.cells) for line in _sample(lines)}
+    width = mode(line.width for line in reversed(sample.values()))
+    top = _find_header(lines, width, max(line.filled for line in sample.values()))
+    header, rows = lines[top], lines.part(slice(top + 1, None))
     notes = [f"Skipped the text above line {header.number}, where the table starts."] if top else []
 
     cells = header.cells
     names = pd.Index([cells[0].removeprefix("# "), *cells[1:]])
     if is_headless := _is_data(cells):
-        names, rows = pd.RangeIndex(width), lines[top:]
+        names, rows = pd.RangeIndex(width), lines.part(slice(top, None))
         notes.append(f"Line {header.number} holds numbers, not names, so the columns are numbered from 0.")
     elif len(names) == width - 1:  # a separator that ends each row, or R's header
-        ends_empty = all(not cells[-1] for cells in sample.values() if len(cells) == width)
+        ends_empty = all(not line.last for line in sample.values() if line.width == width)
         names = names.insert(width - 1 if ends_empty else 0, "")
 
     if width > 1:
-        notes += _drop_footer(rows, keep_summary=settings.transpose)
-        for previous, row in pairwise(rows):
-            if (not is_headless and row.content == header.content) or (row.blanks_above and _is_caption(row)):
-                raise _several_tables(row.number, header.number, previous.number)
+        rows, footer_notes = _without_footer(rows, keep_summary=settings.transpose)
+        notes += footer_notes
+        for place in range(1, len(rows)):
+            repeats_header = not is_headless and rows.contents[place] == header.content
+            if repeats_header or (rows.blanks_above[place] and _is_caption(rows[place])):
+                raise _several_tables(rows[place].number, header.number, rows[place - 1].number)
     require(rows, f"There are no rows of data below the header on line {header.number}.")
-    if empty := sum(row.blanks_above for row in rows[1:]):
+    if empty := int(rows.blanks_above[1:].sum()):
         notes.append(f"Skipped {counted(empty, 'empty line')} inside the table.")
 
     decimal = {",": ".", ".": ","}.get(settings.thousands, settings.decimal)
     if decimal == "auto":
-        body = {row.number: sample[row.number] for row in rows if row.number in sample}
+        body = {number: line.first for number, line in sample.items() if rows.numbers[0] <= number <= rows.numbers[-1]}
         decimal = _find_decimal(body, may_be_either=header.separator == ";" and settings.thousands == "none")
-    numbers = np.array([row.number for row in rows])
-    notation = Notation(decimal, settings.thousands, (*GAP_WORDS, *settings.na_values), numbers)
+    notation = Notation(decimal, settings.thousands, (*GAP_WORDS, *settings.na_values), rows.numbers)
     return Layout(names, rows, notation, tuple(notes))
 
 
@@ -144,7 +183,7 @@ def _find_decimal(sample: dict[int, list[str]], may_be_either: bool) -> str:
     clear: Counter[str] = Counter()
     doubtful = []
     for number, cells in sample.items():
-        for cell in filter(is_number, map(_ungrouped, cells[:SAMPLED_CELLS])):
+        for cell in filter(is_number, map(_ungrouped, cells)):
             if _COULD_BE_THOUSANDS.fullmatch(cell):
                 doubtful.append(f"Line {number}: the mark in {quoted(cell)} may set off decimals or thousands.")
             else:
@@ -154,12 +193,15 @@ def _find_decimal(sample: dict[int, list[str]], may_be_either: bool) -> str:
     return max(".,", key=clear.__getitem__)
 
 
-def _without_blanks(records: Iterable[tuple[int, Any]], settings: ReadingSettings) -> list[Line]:
-    lines, blanks = [], 0
+def _without_blanks(records: Iterable[tuple[int, Any]], settings: ReadingSettings) -> Lines:
+    numbers, contents, blanks_above, blanks = array("q"), [], array("q"), 0
     for number, content in records:
         if content is not None:
-            lines.append(Line(number, content, "", blanks))
+            numbers.append(number)
+            contents.append(content)
+            blanks_above.append(blanks)
         blanks = blanks + 1 if content is None else 0
+    lines = Lines(np.asarray(numbers), contents, "", np.asarray(blanks_above))
     require(len(lines) > 1, "There are no rows of data" + (f" in lines {settings.lines}." if settings.lines else "."))
     return lines
 
@@ -176,8 +218,8 @@ def _ungrouped(cell: str) -> str:
     return _GROUP_MARK.sub("", cell)
 
 
-def _sample(lines: list[Line]) -> list[Line]:
-    return lines[:: max(1, len(lines) // SAMPLED_LINES)]
+def _sample(lines: Lines) -> Lines:
+    return lines.part(slice(None, None, max(1, len(lines) // SAMPLED_LINES)))
 
 
 def _filled(cells: list[str]) -> int:
@@ -185,7 +227,7 @@ def _filled(cells: list[str]) -> int:
     return 1 + sum(map(bool, cells[1:]))
 
 
-def _find_header(lines: list[Line], width: int, most_filled: int) -> int:
+def _find_header(lines: Lines, width: int, most_filled: int) -> int:
     """The position of the first line that spans the table."""
     numeric_lines = 0
     for position, line in enumerate(lines):
@@ -214,14 +256,14 @@ def _is_caption(line: Line) -> bool:
     return len(cells) == 1 or (line.blanks_above > 0 and _filled(cells) == 1)
 
 
-def _drop_footer(rows: list[Line], keep_summary: bool) -> list[str]:
+def _without_footer(rows: Lines, keep_summary: bool) -> tuple[Lines, list[str]]:
     notes = []
-    while rows:
-        cells = rows[-1].cells
-        if not _is_caption(rows[-1]) and (keep_summary or not _SUMMARY.fullmatch(cells[0])):
+    for row in map(rows.__getitem__, reversed(range(len(rows)))):
+        cells = row.cells
+        if not _is_caption(row) and (keep_summary or not _SUMMARY.fullmatch(cells[0])):
             break
-        notes.append(f"Skipped line {rows.pop().number}, below the table: {quoted(' '.join(filter(None, cells)))}.")
-    return notes[::-1]
+        notes.append(f"Skipped line {row.number}, below the table: {quoted(' '.join(filter(None, cells)))}.")
+    return rows.part(slice(len(rows) - len(notes))), notes[::-1]
 
 
 def _several_tables(second: int, first: int, last: int) -> InputError:

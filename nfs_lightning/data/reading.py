@@ -24,6 +24,7 @@ from nfs_lightning.data.forecast import with_forecast
 from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
 from nfs_lightning.data.joining import join
+from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.objects import NOTES_KEY, as_table
 from nfs_lightning.data.phrases import listed
 from nfs_lightning.data.plink import with_cases_coded, with_plink_conventions
@@ -171,7 +172,12 @@ def _as_frame(table: Table, rows: RowLabels, excluded: set[int]) -> pd.DataFrame
         for position in rows.positions.union(worded) - dropped
     }
     numeric = np.setdiff1d(kept, list(others))
-    numbers = Columns(table.read, table.names[numeric], rows.ids, np.arange(table.n_rows), numeric).read()
-    frame = pd.concat([pd.DataFrame(numbers, columns=numeric), pd.DataFrame(others)], axis=1)[kept]
+    numbers = Columns(table.read, table.names[numeric], rows.ids, np.arange(table.n_rows), numeric)
+    needed = 8 * table.n_rows * len(kept) * (2 if others else 1)
+    require_memory(needed, "A frame of this table", "Give screen or select the file's path instead.")
+    frame = pd.DataFrame(numbers.read(), columns=numeric, copy=False)
+    if others:
+        frame = pd.concat([frame, pd.DataFrame(others)], axis=1)
+        frame = frame[kept]
     frame.columns = table.names[kept]
     return frame
