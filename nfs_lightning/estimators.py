@@ -10,13 +10,26 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from nfs_lightning import api
 from nfs_lightning.data.dataset import MINIMUM_ROWS
-from nfs_lightning.data.inputs import as_columns
+from nfs_lightning.data.objects import as_table
+from nfs_lightning.data.table import Table
 from nfs_lightning.settings.screen import ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
+
+
+def _is_mixed(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and any(kind.kind not in "biuf" for kind in X.dtypes)
+
+
+def _candidates(X: Any, names: pd.Index) -> Table:
+    """Every column but the dates, whatever its name. Rows go by position, as everywhere in scikit-learn."""
+    table = replace(as_table(X), names=names)
+    if dates := [position for position, variable in table.interpreted.items() if variable.kind == "dates"]:
+        table = as_table(X.set_axis(names, axis=1).drop(columns=names[dates]))
+    return replace(table, index=None, has_index=False, may_hold_labels=False)
 
 
 class _Selector(SelectorMixin, BaseEstimator):
@@ -25,18 +38,31 @@ class _Selector(SelectorMixin, BaseEstimator):
 
         Too few rows to test are no evidence for any column: none is selected, with a warning, and `result_` is None.
         """
-        X, y = validate_data(self, X, y, accept_sparse="csc", ensure_all_finite="allow-nan")
-        if len(y) < MINIMUM_ROWS:
-            warnings.warn(f"Nothing is selected from {len(y)} rows: at least {MINIMUM_ROWS} are needed.", stacklevel=2)
+        labels = y.array if isinstance(y, pd.Series) else y
+        X, y = validate_data(
+            self, X, y, skip_check_array=_is_mixed(X), accept_sparse="csc", ensure_all_finite="allow-nan"
+        )
+        if X.shape[0] < MINIMUM_ROWS:
+            warnings.warn(
+                f"Nothing is selected from {X.shape[0]} rows: at least {MINIMUM_ROWS} are needed.", stacklevel=2
+            )
             self.result_, self.support_ = None, np.zeros(self.n_features_in_, dtype=bool)
             return self
-        columns, settings = as_columns(X), self.get_params(deep=False)
-        if hasattr(self, "feature_names_in_"):
-            columns = replace(columns, names=pd.Index(self.feature_names_in_))
+        response = labels if isinstance(labels, pd.Categorical) else column_or_1d(y, warn=True)
+        names = pd.Index(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+        settings = self.get_params(deep=False)
         options = settings.pop("options") or {}
-        self.result_ = result = self._method(columns, y, **data, **settings, **options)
-        self.support_ = result.table.get("independent", result.table["selected"]).to_numpy(bool)
+        self.result_ = result = self._method(_candidates(X, names), response, **data, **settings, **options)
+        chosen = result.table.get("independent", result.table["selected"]).to_numpy(bool)
+        self.support_ = names.isin(result.table.index[chosen])
         return self
+
+    def transform(self, X: Any) -> Any:
+        """The chosen columns. A frame that holds more than numbers stays a frame, so that each keeps its type."""
+        if not _is_mixed(X):
+            return super().transform(X)
+        support = self.get_support()
+        return validate_data(self, X, skip_check_array=True, reset=False).iloc[:, support]
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)

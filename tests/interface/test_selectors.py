@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -41,3 +42,41 @@ def test_too_few_rows_select_nothing_with_a_warning():
     with pytest.warns(UserWarning, match="Nothing is selected from 10 rows"):
         selector = nfs.ScreenSelector().fit(np.eye(10), np.arange(10))
     assert not selector.get_support().any()
+
+
+@pytest.fixture
+def mixed():
+    """A frame with ids, dates, text and gaps, in which only `site` and `dose` matter; and a measure that they move."""
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame(generator.standard_normal((300, 20)), generator.permutation(300)).add_prefix("v")
+    X.insert(0, "patient", [f"p{row}" for row in range(300)])
+    X.insert(1, "seen", pd.date_range("2020-01-01", periods=300))
+    X["site"] = generator.choice(["east", "west"], 300)
+    X["arm"] = pd.Categorical(generator.choice([*"abc", None], 300))
+    X["dose"] = pd.array([None, *generator.integers(4, size=299)], "Int64")
+    return X, 3 * (X["site"] == "west") + 1.5 * X["dose"].fillna(0).astype(float) + generator.standard_normal(300)
+
+
+@pytest.mark.parametrize("selector", [nfs.ScreenSelector(n_factors=0, fdr=0.001), nfs.QuantileSelector()])
+def test_a_mixed_frame_keeps_its_columns_types(mixed, selector):
+    X, y = mixed
+    pd.testing.assert_frame_equal(selector.fit_transform(X, y.reset_index(drop=True)), X[["site", "dose"]])
+    assert list(selector.result_.table.index) == list(X.columns[2:])
+    unnamed = X.set_axis(range(100, 125), axis=1)
+    assert list(selector.fit(unnamed, y).get_support(indices=True)) == [22, 24]
+
+
+@pytest.mark.parametrize("kind", [np.array, list, pd.Series, pd.Categorical])
+@pytest.mark.parametrize("first", [0, 2])
+def test_labels_give_what_screen_gives(mixed, quick, kind, first):
+    X, labels = mixed[0].iloc[:, 2:].reset_index(drop=True), np.where(mixed[1] > 4, "ill", "well")
+    X = X.drop(columns=["site", "arm"][:first])
+    selector = nfs.ScreenSelector(n_factors=0, options=quick).fit(X, kind(labels))
+    expected = nfs.screen(X, labels, n_factors=0, **quick)
+    np.testing.assert_allclose(selector.result_.table["p_value"], expected.table["p_value"], rtol=1e-3)
+    assert "dose" in set(expected.selected) == set(selector.get_feature_names_out())
+
+
+def test_a_quantile_of_several_classes_is_refused(mixed):
+    with pytest.raises(nfs.InputError, match="two levels"):
+        nfs.QuantileSelector().fit(mixed[0].iloc[:, 2:22], pd.Series([1, 2, 3] * 100, dtype="category"))
