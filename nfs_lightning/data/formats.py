@@ -202,7 +202,7 @@ def _choose_sheet(sheets: list[str], visible: list[str], wanted: str | None) -> 
 def _laid_out(cells: Table, layout: Layout) -> Table:
     """The cells under their names, without the columns that have neither a name nor a value."""
     names, nameless = layout.names, np.flatnonzero(layout.names == "")
-    if empty := [place for place in nameless if layout.notation.words(cells.cells(place)).isna().all()]:
+    if empty := [place for place in nameless.tolist() if layout.notation.words(cells.cells(place)).isna().all()]:
         kept, read = np.delete(np.arange(len(names)), empty), cells.reader
         text = {place: cells.text[old] for place, old in enumerate(kept.tolist()) if old in cells.text}
         cells, names = replace(cells, reader=lambda rows, columns: read(rows, kept[columns]), text=text), names[kept]

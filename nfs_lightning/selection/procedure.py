@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.phrases import counted
 from nfs_lightning.inference.check_loss import require_rows_beyond
 from nfs_lightning.selection.inflation import Rows
@@ -19,10 +20,13 @@ from nfs_lightning.selection.sample import Sample
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.splitting import Splitter, judge
 from nfs_lightning.selection.summary import Outcome, summarise, with_halves
-from nfs_lightning.selection.terms import read_terms
+from nfs_lightning.selection.terms import read_terms, term_layout
 from nfs_lightning.selection.threshold import Threshold
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
+
+SQUARE_BYTES, ROW_BYTES, TERM_BYTES = 48, 2400, 200
+"""Beside the terms, the memory for each cell of the ridge's Gram matrix, for the fits on a row, and for a result."""
 
 
 @torch.inference_mode()
@@ -37,6 +41,7 @@ def run_select(
     rows, row_notes = dataset.usable_rows(target)
     for quantile in settings.quantiles:
         require_rows_beyond(quantile, LEAST_TAIL_ROWS * (2 if settings.splits else 1), len(rows))
+    _require_room(len(rows), dataset)
     report, done, total = (
         progress or (lambda done, total: None),
         count(1),
@@ -71,6 +76,13 @@ def run_select(
         halves = [judge(final, choose(one), one, other, settings.quantiles) for one, other in pairs]
         selection = with_halves(selection, Refit.of(final, splitter.rows.sample.rows), halves, splitter.rows.serial)
     return selection
+
+
+def _require_room(rows: int, dataset: Dataset) -> None:
+    terms = len(term_layout(dataset.candidates)[0]) + dataset.covariates.shape[1]
+    needed = 4 * rows * terms + SQUARE_BYTES * min(rows, terms) ** 2 + ROW_BYTES * rows + TERM_BYTES * terms
+    remedy = "Use fewer rows or columns: screen, which holds a block at a time, can shorten the list."
+    require_memory(needed, f"Selecting among {terms:,} terms on {rows:,} rows", remedy)
 
 
 def screen_then_select(

@@ -47,7 +47,7 @@ class Terms:
 def read_terms(dataset: Dataset, sample: Sample) -> Terms:
     """Read the candidates, a block at a time, into the only copy that a selection makes."""
     candidates, rows, offset = dataset.candidates.take_rows(sample.rows), len(sample.rows), dataset.covariates.shape[1]
-    variable, level = _layout(candidates)
+    variable, level = term_layout(candidates)
     values = np.empty((rows, offset + len(variable)), np.float32, order="F")
     scale, gaps = np.empty((2, values.shape[1]))
     covariates, _, scale[:offset], _ = standardise_terms(dataset.covariates.to_numpy(float)[sample.rows], sample)
@@ -112,7 +112,7 @@ def _fenced(block: np.ndarray) -> np.ndarray:
     return block
 
 
-def _layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
+def term_layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
     """The `variable` and `level` of every term."""
     n_levels = np.zeros(len(candidates.names), dtype=int)
     for name, levels in candidates.levels.items():
