@@ -28,7 +28,7 @@ class Kernel(NamedTuple):
 
 
 def _normal_density(t: Tensor) -> Tensor:
-    return torch.exp(-0.5 * t.square()) / math.sqrt(2 * math.pi)
+    return (t * t).add_(math.log(2 * math.pi)).mul_(-0.5).exp_()
 
 
 KERNELS = {

@@ -25,6 +25,8 @@ class Expansion(NamedTuple):
     """The Hessian at a given damping: a matrix, or `Products`."""
     tolerance: float
     """The point counts as the minimum once a Newton step promises to gain no more than this."""
+    rows: tuple[Tensor, ...] = ()
+    """Any values for each row that the caller wants to have at the minimum."""
 
 
 class Products(NamedTuple):

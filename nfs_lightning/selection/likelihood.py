@@ -78,7 +78,7 @@ class QuantileLikelihood:
     ) -> None:
         self.base, self.candidates, self.response, self.weights = base, candidates, sample.response, sample.weights
         self.quantile, self.bandwidth, self.kernel = quantile, bandwidth, KERNELS[kernel]
-        self.rows = len(self.response)
+        self.rows, self.highest_score = len(self.response), quantile * self.weights
         peak = float(self.kernel.moment(torch.zeros(())))
         least_loss = float(smoothed_check_loss(torch.linspace(-12, 12, 961).double(), quantile, 1, kernel).min())
         widest = self.rows * least_loss / peak  # as h → ∞
@@ -88,6 +88,9 @@ class QuantileLikelihood:
         self.coverage = self.window * peak / self.rows
         self.tied_share = (int(self.response.unique(return_counts=True)[1].max()) - 1) / self.rows
         self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
+        ranks = torch.arange(1, self.rows + 1, dtype=base.dtype, device=base.device)
+        self.limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
+        """The most that a row adds to a statistic, by the rank of its residual."""
         self.fits: dict[frozenset[int], Fit] = {}
         self.fitted = 0
 
@@ -124,9 +127,7 @@ class QuantileLikelihood:
         minimum = minimise(
             lambda point: self._expand(columns, point, tolerance), self._start(design, near), _keep_bandwidth_positive
         )
-        residual, bandwidth = self.response - design @ minimum.point[:-1], float(minimum.point[-1])
-        score = self.weights * (self.quantile - self.kernel.distribution(residual / -bandwidth))
-        hessian = minimum.expansion.hessian(1e-3)
+        (residual, score), hessian = minimum.expansion.rows, minimum.expansion.hessian(1e-3)
         variance = float(score @ (score / self.weights)) + 1e-6 * self.rows  # an exact fit has no score at all
         overfit = 1 - design.shape[1] / self.window
         dispersion = variance / float(hessian[0, 0]) / max(overfit, 0.1)
@@ -140,16 +141,15 @@ class QuantileLikelihood:
         A row whose residual was the r-th most extreme on its side gives at most 2 log(n/2r). Without that limit, a
         column that is large in only a few rows would be selected whenever those rows happened to be outliers.
         """
-        gains = 2 * (self._row_losses(smaller) - self._row_losses(larger))
-        order = smaller.residual.argsort()
-        gains = (gains / self.weights)[order] / logarithmic_mean(smaller.dispersion, larger.dispersion)
-        ranks = torch.arange(1, self.rows + 1, dtype=gains.dtype, device=gains.device)
-        limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
+        order, dispersion = smaller.residual.argsort(), logarithmic_mean(smaller.dispersion, larger.dispersion)
+        gains = (
+            (self._row_losses(smaller) - self._row_losses(larger)).div_(self.weights).mul_(2 / dispersion).take(order)
+        )
         ratio = likelihood_ratio(smaller, larger)
-        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits) @ self.weights[order])))
+        return max(0.0, min(ratio, float(gains.clamp_(-self.limits[0], self.limits) @ self.weights.take(order))))
 
     def _columns(self, members: Iterable[int], spare: int) -> Tensor:
-        """The design's columns as rows (b + k + spare, n). The spare ones are unset."""
+        """The design's columns as rows (b + k + spare, n). The spare ones are for the caller to fill."""
         members, first = list(members), self.base.shape[1]
         columns = self.base.new_empty(first + len(members) + spare, self.rows)
         columns[:first] = self.base.T
@@ -158,9 +158,9 @@ class QuantileLikelihood:
         return columns
 
     def _row_losses(self, fit: Fit) -> Tensor:
-        bandwidth = fit.point[-1]
+        bandwidth = float(fit.point[-1])
         excess = self.kernel.moment(fit.residual / bandwidth) - self.coverage
-        return fit.residual * fit.score + bandwidth * self.weights * excess
+        return (fit.residual * fit.score).addcmul_(self.weights, excess, value=bandwidth)
 
     def _start(self, design: Tensor, near: Fit | None) -> Tensor:
         """Least squares on the nearby fit's values plus its scores, which no outlier can pull.
@@ -172,18 +172,18 @@ class QuantileLikelihood:
             start[0] = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
             start[-1] = max(self.bandwidth, 0.5)
             return start
-        fitted = self.response - near.residual
-        working = fitted + near.score * (self.rows / float(near.hessian[0, 0]))
+        step = near.score * (self.rows / float(near.hessian[0, 0]))
+        working = (self.response - near.residual).add_(step)
         coefficients = torch.linalg.solve_ex(design.T @ design, working @ design).result
-        lost = float((working - design @ coefficients).norm() / (working - fitted).norm().clamp(min=self.floor))
+        lost = float(torch.dist(working, design @ coefficients)) / max(math.sqrt(step @ step), self.floor)
         return torch.cat([coefficients, near.point[-1:] * max(lost, 0.5)])
 
     def _expand(self, columns: Tensor, point: Tensor, tolerance: float) -> Expansion:
         """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
-        bandwidth, design = float(point[-1]), columns[:-1].T
-        residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
-        scaled = (residual / bandwidth).clamp(-20, 20)
-        score = (self.quantile - self.kernel.distribution(-scaled)).mul_(self.weights)
+        bandwidth = float(point[-1])
+        residual = torch.addmv(self.response, columns[:-1].T, point[:-1], alpha=-1)
+        scaled = (residual / bandwidth).clamp_(-20, 20)
+        score = torch.addcmul(self.highest_score, self.weights, self.kernel.distribution(-scaled), value=-1)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
         excess = float(self.kernel.moment(scaled) @ self.weights) - target
 
@@ -191,12 +191,13 @@ class QuantileLikelihood:
             curvature = self.kernel.density(scaled) / bandwidth
             torch.clamp(scaled, -5, 5, out=columns[-1])  # h acts like one more coefficient
             gram = (columns * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns.T
-            gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
+            gram[-1, -1].add_(target * (2 * barrier + damping) / bandwidth)
             return gram
 
         value = float(residual @ score) + bandwidth * (excess + target * barrier)
-        gradient = torch.cat([-score @ design, point.new_tensor([excess - target * barrier])])
-        return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value))
+        gradient = (columns @ score).neg_()
+        gradient[-1].fill_(excess - target * barrier)
+        return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value), (residual, score))
 
 
 def _keep_bandwidth_positive(point: Tensor, step: Tensor) -> Tensor:

@@ -20,12 +20,14 @@ def blocks(matrix: Tensor, least: int = 1) -> tuple[Tensor, ...]:
 def gram(matrix: Tensor) -> Tensor:
     """AAᵀ (k, k) for A (k, m). Only one triangle is multiplied out."""
     size = len(matrix)
-    lower = matrix.new_zeros(size, size, dtype=torch.float64)
+    total = matrix.new_zeros(size, size, dtype=torch.float64)
     edges = [*range(0, size, max(GRAM_BAND, size // 8)), size]
     for block in _doubled(blocks(matrix.T, GRAM_DEPTH)):
         for start, end in pairwise(edges):
-            lower[start:end, :end].addmm_(block.T[start:end], block[:, :end])
-    return lower.tril() + lower.tril(-1).T
+            total[start:end, :end].addmm_(block.T[start:end], block[:, :end])
+    for start, end in pairwise(edges[1:]):
+        total[:start, start:end] = total[start:end, :start].T
+    return total
 
 
 def inner_products(matrix: Tensor, vectors: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ PROMISING, ATTEMPTS = 0.45, 3
 """A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
 SHORTLIST = 40
 """Cheap scores guess which variables should join or leave a model, among this many. Exact fits decide."""
-SKETCH_PRECISION = 1e-6
+SINGLE_PRECISION = 1e-6
 
 
 class Step(NamedTuple):
@@ -246,48 +246,52 @@ def best_among(
     likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int, costs: np.ndarray | None = None
 ) -> list[int]:
     """Up to `count` of `pool`, each with the best score for its cost, given the model and those before it."""
+    return _forward(likelihood.candidates, _directions(likelihood.design(fit.members), fit), pool, count, costs)
+
+
+def _directions(design: Tensor, fit: Fit) -> Tensor:
+    """An orthonormal basis of `design` (n, k), and last what that leaves of the scores, as rows (k + 1, n)."""
+    basis = torch.linalg.qr(design).Q
+    return torch.cat([basis.T, torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1)[None]])
+
+
+def _forward(
+    candidates: Tensor, directions: Tensor, pool: list[int], count: int, costs: np.ndarray | None
+) -> list[int]:
     pool = sorted(pool)
-    basis, held = torch.linalg.qr(likelihood.design(fit.members)).Q, likelihood.candidates.T
-    columns = held[as_slice(np.array(pool, dtype=int))]
-    score = torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1)
-    products = inner_products(columns, torch.cat([basis.T, score[None]]).T)
-    explained, floor = products[:, :-1], COLLINEAR * likelihood.rows
+    columns = candidates.T[as_slice(np.array(pool, dtype=int))]
+    products = inner_products(columns, directions.T)
+    explained, floor = products[:, :-1], COLLINEAR * len(candidates)
     own = gram(columns).addmm_(explained, explained.T, alpha=-1)
     order = eliminate(own, products[:, -1], largest=True, floor=floor, costs=None if costs is None else costs[pool])
     return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
 
 
 class Scout:
-    """Scores every candidate against a model. While the model only grows, each member's share is measured once.
-
-    Reading the candidates is most of a search's time, so the scout reads a `sketch` (n, p) of them in single precision.
-    """
+    """Scores every candidate against a model. While the model only grows, each member's share is measured once."""
 
     def __init__(self, likelihood: QuantileLikelihood, costs: np.ndarray) -> None:
-        self.likelihood, self.sketch, self.costs = likelihood, likelihood.candidates, costs
+        self.likelihood, self.costs = likelihood, costs
         self._shortlists: dict[tuple[int, ...], list[int]] = {}
         self._members: list[int] = []
-        self._explained: Tensor | None = None
+        self._unexplained: Tensor | None = None
 
     def best(self, fit: Fit, count: int) -> list[int]:
         """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
-        if fit.members not in self._shortlists:
-            self._shortlists[fit.members] = self._shortlist(fit)
-        return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
-
-    def _shortlist(self, fit: Fit) -> list[int]:
-        measured = self.likelihood.base.shape[1] + len(self._members)
-        if self._explained is None or not set(self._members) <= set(fit.members):
-            self._members, self._explained, measured = [], self.sketch.new_zeros(self.sketch.shape[1]), 1
+        if fit.members in self._shortlists:
+            return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
+        candidates, measured = self.likelihood.candidates, self.likelihood.base.shape[1] + len(self._members)
+        if self._unexplained is None or not set(self._members) <= set(fit.members):
+            self._members, self._unexplained, measured = [], candidates.new_ones(candidates.shape[1]), 1
         self._members += [member for member in fit.members if member not in self._members]
-        basis = torch.linalg.qr(self.likelihood.design(self._members)).Q
-        score = fit.score - basis @ (fit.score @ basis)
-        squares = (torch.cat([score[None], basis.T[measured:]]).to(self.sketch) @ self.sketch).square_()
-        self._explained += squares[1:].sum(0) / self.likelihood.rows
+        directions = _directions(self.likelihood.design(self._members), fit)
+        squares = (directions[measured:].to(candidates) @ candidates).square_()  # single precision serves a guess
+        self._unexplained.sub_(squares[:-1].sum(0), alpha=1 / len(candidates))
         strength = (
-            squares[0] / (1 - self._explained).clamp(min=SKETCH_PRECISION) / torch.from_numpy(self.costs).to(squares)
+            squares[-1] / self._unexplained.clamp(min=SINGLE_PRECISION) / torch.from_numpy(self.costs).to(squares)
         )
-        return strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
+        shortlist = self._shortlists[fit.members] = strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
+        return _forward(candidates, directions, shortlist, count, self.costs)
 
 
 def deletion_order(fit: Fit, costs: np.ndarray) -> tuple[list[int], list[float]]:

@@ -55,7 +55,7 @@ def read_terms(dataset: Dataset, sample: Sample) -> Terms:
     width = max(BLOCK_CELLS // rows, LEAST_BLOCK_COLUMNS)
     for start in range(0, len(variable), width):
         terms, stored = slice(start, start + width), slice(offset + start, offset + start + width)
-        block = _fenced(term_values(candidates, variable[terms], level[terms]))
+        block = np.asfortranarray(fenced(term_values(candidates, variable[terms], level[terms])))
         values[:, stored], _, scale[stored], gaps[stored] = standardise_terms(block, sample)
     return Terms(values, covariates, scale, variable, level, gaps[offset:].astype(int))
 
@@ -74,10 +74,8 @@ def fences(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A column's bulk is all but about log n cells at each end, and the fences stand the bulk's width outside it. So only
     those few cells can be wild, however skewed the column is, and none is if the column is binary or its bulk constant.
     """
-    ordered, count = np.sort(block, axis=0), np.full(block.shape[1], len(block))
-    with_gaps = np.isnan(ordered[-1])
-    count[with_gaps] -= np.isnan(ordered[:, with_gaps]).sum(0)
-    outside = np.log(np.maximum(count / np.e, 1)).astype(int)
+    ordered, count = np.sort(block, axis=0), np.count_nonzero(~np.isnan(block), axis=0)
+    outside = _outside_bulk(count)
     low, high = np.take_along_axis(ordered, np.array([outside, count - 1 - outside]), axis=0)
     width = np.where(high > low, high - low, np.inf)
     return low - width, high + width
@@ -104,12 +102,24 @@ def standardise_terms(block: np.ndarray, sample: Sample) -> tuple[np.ndarray, np
     return values.numpy().T, centre.numpy(), deviation.numpy(), gaps
 
 
-def _fenced(block: np.ndarray) -> np.ndarray:
-    """A copy of `block` (n, k), with each column in one run of memory and within its fences."""
-    block = np.array(block, order="F")
-    low, high = fences(block)
-    torch.from_numpy(block).clamp_(torch.from_numpy(low), torch.from_numpy(high))
+def fenced(block: np.ndarray) -> np.ndarray:
+    """`block` (n, k) within its fences.
+
+    Cut the rows into one more run than there are cells beyond each end of the bulk. Some run then lacks such a cell,
+    which bounds the bulk from inside, and clears most columns without sorting them.
+    """
+    runs = torch.from_numpy(block).tensor_split(1 + int(_outside_bulk(len(block))))
+    lows, highs = (torch.stack([extreme(run, 0) for run in runs]).numpy() for extreme in (torch.amin, torch.amax))
+    low, high = lows.max(0), highs.min(0)
+    cleared = np.maximum(low - lows.min(0), highs.max(0) - high) <= high - low  # never where there is a gap
+    if not cleared.all():
+        block, doubtful = block.copy("K"), np.asfortranarray(block[:, ~cleared])
+        block[:, ~cleared] = doubtful.clip(*fences(doubtful))
     return block
+
+
+def _outside_bulk(count: np.ndarray | int) -> np.ndarray:
+    return np.log(np.maximum(count / np.e, 1)).astype(int)
 
 
 def term_layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
