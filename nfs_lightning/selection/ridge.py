@@ -24,6 +24,8 @@ PENALTY_GRID = (10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 FOLDS = 5
 FACTOR_RATIO = 4
 """A common factor has this many times the median eigenvalue."""
+FORMED_CELLS = 2**18
+"""Tall data up to this size are rotated once, and larger data never are."""
 
 
 def default_bandwidth(rows: int) -> float:
@@ -81,11 +83,11 @@ class RidgeProblem:
         self.eigenvalues, self.vectors = _spectrum(self.penalised if self.is_wide else self.penalised.T)
         self.squares = torch.cat([response.new_ones(1), free_eigenvalues / rows, self.eigenvalues / rows])
         free = torch.cat([response.new_ones(rows, 1), covariates.double() @ self.free_vectors], dim=1)
-        self.design: Tensor | TallDesign = (
-            torch.cat([free, self.vectors * self.eigenvalues.sqrt()], dim=1)
-            if self.is_wide
-            else TallDesign(free, self.penalised, self.vectors, slice(None))
-        )
+        self.design: Tensor | TallDesign = TallDesign(free, self.penalised, self.vectors, slice(None))
+        if self.is_wide:
+            self.design = torch.cat([free, self.vectors * self.eigenvalues.sqrt()], dim=1)
+        elif rows * columns <= FORMED_CELLS:
+            self.design = torch.cat([free, self.penalised.double() @ self.vectors], dim=1)
 
     def slopes(self, points: Tensor) -> Tensor:
         """The slopes (p, m) of x that m solutions, stacked as columns, stand for."""

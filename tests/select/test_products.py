@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+
+from nfs_lightning.inference.check_loss import fit_quantile
+from nfs_lightning.selection import likelihood, products, ridge
+from nfs_lightning.selection.terms import fenced, fences
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setitem(products.BLOCK_CELLS, "cpu", 500)
+    monkeypatch.setattr(products, "GRAM_DEPTH", 7)
+
+
+@pytest.mark.parametrize("shape", [(1, 30), (3, 1000), (101, 53), (0, 20)])
+def test_products_by_blocks_have_double_precision(shape):
+    generator = torch.Generator().manual_seed(0)
+    matrix = torch.randn(shape, generator=generator, dtype=torch.float32)
+    left, right = (torch.randn(size, generator=generator, dtype=torch.float64) for size in shape)
+    exact, tolerances = matrix.double(), {"rtol": 1e-12, "atol": 1e-12}
+    torch.testing.assert_close(products.gram(matrix), exact @ exact.T, **tolerances)
+    torch.testing.assert_close(products.inner_products(matrix, right), exact @ right, **tolerances)
+    torch.testing.assert_close(products.combination(left, matrix), left @ exact, **tolerances)
+
+
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_tall_ridge_that_is_never_formed_reaches_newtons_minimum(monkeypatch, every):
+    monkeypatch.setattr(ridge, "FORMED_CELLS", 0)
+    generator = np.random.default_rng(0)
+    values = generator.standard_normal((400, 30)) + 3 * generator.standard_normal((400, 1))
+    x, rows = torch.from_numpy(values - values.mean(0)).float(), torch.arange(400) % every == 0
+    y = torch.from_numpy(values[:, 1] - values[:, 5] + generator.standard_t(2, 400))
+    problem = ridge.RidgeProblem(x, y, 2, 0.2, "gaussian")
+    minimum = problem.solve(0.3, 0.01, rows)
+    design = torch.cat([y.new_ones(400, 1), x.double()], dim=1)
+    expected = fit_quantile(design[rows], y[rows], 0.3, 0.2, ridge=0.02 * (torch.arange(31) > 2).double()).point
+    assert minimum.converged
+    torch.testing.assert_close(problem.slopes(minimum.point[:, None])[:, 0], expected[1:], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [10, 57, 1000])
+def test_clearing_columns_without_sorting_misses_no_wild_value(rows):
+    generator = np.random.default_rng(0)
+    block = generator.standard_t(generator.integers(1, 9, 400), (rows, 400))
+    block[:, :50], block[:, 50:100] = block[:, :50] > 2, np.sort(block[:, 50:100], axis=0)
+    block[3, ::7] = np.nan
+    given, expected = block.copy(), block.clip(*fences(block))
+    assert (expected < block).any()
+    np.testing.assert_array_equal(fenced(block), expected)
+    np.testing.assert_array_equal(block, given)
+
+
+def test_forgetting_fits_changes_no_choice(select, frame, monkeypatch):
+    remembering = select(*frame)
+    monkeypatch.setattr(likelihood, "REMEMBERED_FITS", 1)
+    monkeypatch.setattr(likelihood, "REMEMBERED_ROWS", 0)
+    forgetting = select(*frame)
+    assert forgetting.selected == remembering.selected == ["v0", "v1"]
+    assert forgetting.diagnostics["models_fitted"] > remembering.diagnostics["models_fitted"]
