@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, damped, minimise
+from nfs_lightning.selection.products import weighted_gram
 from nfs_lightning.selection.sample import Sample
 
 TOLERANCE = 0.01
@@ -190,7 +191,7 @@ class QuantileLikelihood:
         def hessian(damping: float) -> Tensor:
             curvature = self.kernel.density(scaled) / bandwidth
             torch.clamp(scaled, -5, 5, out=columns[-1])  # h acts like one more coefficient
-            gram = (columns * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns.T
+            gram = weighted_gram(columns, damped(curvature, residual, bandwidth, damping).mul_(self.weights))
             gram[-1, -1].add_(target * (2 * barrier + damping) / bandwidth)
             return gram
 

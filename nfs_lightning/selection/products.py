@@ -1,4 +1,4 @@
-"""Products in double precision with a matrix that is held in single precision, of which no whole copy is made."""
+"""Products with a large matrix, which copy only a block of it at a time. They are in double precision if it is not."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -27,6 +27,16 @@ def gram(matrix: Tensor) -> Tensor:
             total[start:end, :end].addmm_(block.T[start:end], block[:, :end])
     for start, end in pairwise(edges[1:]):
         total[:start, start:end] = total[start:end, :start].T
+    return total
+
+
+def weighted_gram(matrix: Tensor, weights: Tensor) -> Tensor:
+    """A diag(w) Aᵀ (k, k) for A (k, m) and w (m,) in double precision."""
+    if matrix.numel() <= BLOCK_CELLS[matrix.device.type]:
+        return (matrix * weights) @ matrix.T
+    total, parts = matrix.new_zeros(len(matrix), len(matrix)), blocks(matrix.T, GRAM_DEPTH)
+    for some, block in zip(weights.split(len(parts[0])), parts, strict=True):
+        total.addmm_(block.T * some, block)
     return total
 
 

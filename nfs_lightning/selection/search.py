@@ -251,8 +251,10 @@ def best_among(
 
 def _directions(design: Tensor, fit: Fit) -> Tensor:
     """An orthonormal basis of `design` (n, k), and last what that leaves of the scores, as rows (k + 1, n)."""
-    basis = torch.linalg.qr(design).Q
-    return torch.cat([basis.T, torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1)[None]])
+    directions = design.new_empty(design.shape[1] + 1, len(design))
+    basis, _ = torch.linalg.qr(design, out=(directions[:-1].T, design.new_empty(0)))
+    torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1, out=directions[-1])
+    return directions
 
 
 def _forward(
