@@ -15,7 +15,7 @@ from nfs_lightning.data.phrases import counted, quoted
 from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
-BATCH_CHARACTERS = 2**20
+BATCH_CELLS = 2**18
 
 _END_OF_ROW = "\x1e"
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -24,7 +24,7 @@ _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 def parse_rows(layout: Layout, as_text: Iterable[int]) -> Table:
     """The columns at `as_text` are kept as text, and so is any that holds a word."""
     rows, width = layout.rows, len(layout.names)
-    step = max(1, BATCH_CHARACTERS * len(rows) // sum(map(len, rows.contents)))
+    step = max(1, BATCH_CELLS // width)
     batches = [rows.part(slice(start, start + step)) for start in range(0, len(rows), step)]
     is_text = np.isin(np.arange(width), list(as_text))
     words: list[tuple[int, pa.Array]] = []  # for each batch, the count of text columns known by then, and their cells
@@ -54,7 +54,7 @@ def _cells(rows: Lines, width: int) -> pa.Array:
 
     They are parsed as one long column, since a column costs Arrow far more than a cell does.
     """
-    body = f"\n{_END_OF_ROW}\n".join([*rows.contents, ""]).replace(rows.separator, "\n").encode()
+    body = f"\n{_END_OF_ROW}\n".join([*rows.contents(), ""]).replace(rows.separator, "\n").encode()
     cells = pyarrow.csv.read_csv(
         pa.BufferReader(body),
         pyarrow.csv.ReadOptions(column_names=["cell"], block_size=len(body) + 1, use_threads=False),

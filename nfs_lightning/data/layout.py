@@ -48,26 +48,47 @@ class Line(NamedTuple):
         return _split(self.content, self.separator) if self.separator else list(map(_as_text, self.content))
 
 
+class PackedText:
+    """Strings in one buffer, which costs little for each and returns to the system whole when it is dropped."""
+
+    def __init__(self) -> None:
+        self.buffer, self.ends = bytearray(), array("q", [0])
+
+    def append(self, text: str) -> None:
+        self.buffer += text.encode()
+        self.ends.append(len(self.buffer))
+
+    def __getitem__(self, place: int) -> str:
+        return self.buffer[self.ends[place] : self.ends[place + 1]].decode()
+
+
 @dataclass(frozen=True)
 class Lines:
-    """Filled records, by their parts: a `Line` for each would outweigh the numbers of a narrow table."""
+    """The filled records at `places` in a `store`. A `Line` for each would outweigh the numbers of a narrow table."""
 
+    store: PackedText | list
+    places: range
     numbers: np.ndarray
-    contents: list
-    separator: str
     blanks_above: np.ndarray
+    separator: str = ""
 
     def __len__(self) -> int:
-        return len(self.contents)
+        return len(self.places)
 
-    def __getitem__(self, place: int) -> Line:
-        return Line(int(self.numbers[place]), self.contents[place], self.separator, int(self.blanks_above[place]))
+    def __getitem__(self, at: int) -> Line:
+        return Line(int(self.numbers[at]), self._content(self.places[at]), self.separator, int(self.blanks_above[at]))
 
     def __iter__(self) -> Iterator[Line]:
         return map(self.__getitem__, range(len(self)))
 
-    def part(self, places: slice) -> Self:
-        return type(self)(self.numbers[places], self.contents[places], self.separator, self.blanks_above[places])
+    def contents(self) -> Iterator[Any]:
+        return map(self._content, self.places)
+
+    def part(self, some: slice) -> Self:
+        return replace(self, places=self.places[some], numbers=self.numbers[some], blanks_above=self.blanks_above[some])
+
+    def _content(self, place: int) -> Any:
+        return " ".join(self.store[place].split()) if self.separator == " " else self.store[place]
 
 
 class Layout(NamedTuple):
@@ -94,11 +115,8 @@ class _Outline(NamedTuple):
 
 def text_layout(text: Iterable[str], settings: ReadingSettings) -> Layout:
     """The table among lines of text."""
-    filled = _without_blanks(_records(islice(enumerate(text, start=1), *settings.line_range())), settings)
+    filled = _without_blanks(_records(islice(enumerate(text, start=1), *settings.line_range())), PackedText(), settings)
     separator = _find_separator([line.content[:SAMPLED_CHARACTERS] for line in _sample(filled)])
-    if separator == " ":
-        for place, content in enumerate(filled.contents):
-            filled.contents[place] = " ".join(content.split())
     return _find_layout(replace(filled, separator=separator), settings)
 
 
@@ -106,7 +124,7 @@ def sheet_layout(rows: Iterable[list], settings: ReadingSettings) -> Layout:
     """The table among the rows of a sheet."""
     numbered = islice(enumerate(rows, start=1), *settings.line_range())
     records = ((number, row if any(map(_as_text, row)) else None) for number, row in numbered)
-    return _find_layout(_without_blanks(records, settings), settings)
+    return _find_layout(_without_blanks(records, [], settings), settings)
 
 
 def is_number(cell: str) -> bool:
@@ -162,9 +180,8 @@ def _find_layout(lines: Lines, settings: ReadingSettings) -> Layout:
     if width > 1:
         rows, footer_notes = _without_footer(rows, keep_summary=settings.transpose)
         notes += footer_notes
-        for place in range(1, len(rows)):
-            repeats_header = not is_headless and rows.contents[place] == header.content
-            if repeats_header or (rows.blanks_above[place] and _is_caption(rows[place])):
+        for place, (content, blanks) in enumerate(zip(rows.contents(), rows.blanks_above.tolist(), strict=True)):
+            if place and ((not is_headless and content == header.content) or (blanks and _is_caption(rows[place]))):
                 raise _several_tables(rows[place].number, header.number, rows[place - 1].number)
     require(rows, f"There are no rows of data below the header on line {header.number}.")
     if empty := int(rows.blanks_above[1:].sum()):
@@ -193,15 +210,15 @@ def _find_decimal(sample: dict[int, list[str]], may_be_either: bool) -> str:
     return max(".,", key=clear.__getitem__)
 
 
-def _without_blanks(records: Iterable[tuple[int, Any]], settings: ReadingSettings) -> Lines:
-    numbers, contents, blanks_above, blanks = array("q"), [], array("q"), 0
+def _without_blanks(records: Iterable[tuple[int, Any]], store: PackedText | list, settings: ReadingSettings) -> Lines:
+    numbers, blanks_above, blanks = array("q"), array("q"), 0
     for number, content in records:
         if content is not None:
             numbers.append(number)
-            contents.append(content)
+            store.append(content)
             blanks_above.append(blanks)
         blanks = blanks + 1 if content is None else 0
-    lines = Lines(np.asarray(numbers), contents, "", np.asarray(blanks_above))
+    lines = Lines(store, range(len(numbers)), np.asarray(numbers), np.asarray(blanks_above))
     require(len(lines) > 1, "There are no rows of data" + (f" in lines {settings.lines}." if settings.lines else "."))
     return lines
 

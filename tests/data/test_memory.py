@@ -82,16 +82,16 @@ def test_panels_are_exact_and_widen_only_where_they_must():
     assert sum(panel.nbytes for panel in panels.panels) == 50 * 10 * (61 * 2 + 4 + 2 * 8)
 
 
-@pytest.mark.parametrize("characters", [1, 300, 2**20])
+@pytest.mark.parametrize("batch", [1, 40, 2**18])
 @pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ",")])
-def test_batches_read_as_pandas_does(tmp_path, monkeypatch, characters, separator, decimal):
+def test_batches_read_as_pandas_does(tmp_path, monkeypatch, batch, separator, decimal):
     generator, path = np.random.default_rng(0), tmp_path / "data.csv"
     frame = pd.DataFrame(generator.standard_normal((40, 3)), columns=[*"abc"]).mask(generator.random((40, 3)) < 0.1)
     frame["late"] = [*["01", "1"] * 15, *["x", "y", "z", "w", "v"] * 2]
     frame["quoted"] = generator.choice(["a,b;c", 'say "d"'], 40)
     frame["count"] = [*range(39), 2**40 + 1]
     frame.to_csv(path, sep=separator, decimal=decimal, index=False)
-    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", characters)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", batch)
     table = load_file(path, ReadingSettings())
     for position, (_, column) in enumerate(frame.items()):
         cells = table.cells(position) if column.dtype.kind == "O" else pd.Series(table.variable(position).values)
