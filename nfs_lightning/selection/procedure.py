@@ -25,8 +25,10 @@ from nfs_lightning.selection.threshold import Threshold
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
-SQUARE_BYTES, ROW_BYTES, TERM_BYTES = 48, 2400, 200
-"""Beside the terms, the memory for each cell of the ridge's Gram matrix, for the fits on a row, and for a result."""
+SQUARE_BYTES, TERM_BYTES = 48, 200
+"""Beside the terms, the memory for each cell of the ridge's Gram matrix, and for each term's result."""
+ROW_BYTES, MODEL_BYTES, LARGE_CROWD = 700, 28, 60
+"""The memory for each row of the remembered fits, and for each cell of the largest model."""
 
 
 @torch.inference_mode()
@@ -79,8 +81,10 @@ def run_select(
 
 
 def _require_room(rows: int, dataset: Dataset) -> None:
-    terms = len(term_layout(dataset.candidates)[0]) + dataset.covariates.shape[1]
-    needed = 4 * rows * terms + SQUARE_BYTES * min(rows, terms) ** 2 + ROW_BYTES * rows + TERM_BYTES * terms
+    """Refuse a selection that would not fit in memory."""
+    terms, covariates = len(term_layout(dataset.candidates)[0]), dataset.covariates.shape[1]
+    for_a_row = 4 * (covariates + terms) + ROW_BYTES + MODEL_BYTES * (covariates + min(terms, LARGE_CROWD))
+    needed = rows * for_a_row + SQUARE_BYTES * min(rows, terms) ** 2 + TERM_BYTES * terms
     remedy = "Use fewer rows or columns: screen, which holds a block at a time, can shorten the list."
     require_memory(needed, f"Selecting among {terms:,} terms on {rows:,} rows", remedy)
 
