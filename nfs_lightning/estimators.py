@@ -39,13 +39,10 @@ class _Selector(SelectorMixin, BaseEstimator):
         Too few rows to test are no evidence for any column: none is selected, with a warning, and `result_` is None.
         """
         labels = y.array if isinstance(y, pd.Series) else y
-        X, y = validate_data(
-            self, X, y, skip_check_array=_is_mixed(X), accept_sparse="csc", ensure_all_finite="allow-nan"
-        )
-        if X.shape[0] < MINIMUM_ROWS:
-            warnings.warn(
-                f"Nothing is selected from {X.shape[0]} rows: at least {MINIMUM_ROWS} are needed.", stacklevel=2
-            )
+        checks = {"skip_check_array": _is_mixed(X), "accept_sparse": "csc", "ensure_all_finite": "allow-nan"}
+        X, y = validate_data(self, X, y, **checks)
+        if (rows := X.shape[0]) < MINIMUM_ROWS:
+            warnings.warn(f"Nothing is selected from {rows} rows: at least {MINIMUM_ROWS} are needed.", stacklevel=2)
             self.result_, self.support_ = None, np.zeros(self.n_features_in_, dtype=bool)
             return self
         response = labels if isinstance(labels, pd.Categorical) else column_or_1d(y, warn=True)

@@ -12,7 +12,7 @@ from nfs_lightning.cli.arguments import parse
 from nfs_lightning.errors import InputError
 
 FULL_COLLECTION_AFTER = 1000
-"""Collections of the middle generation. Importing PyTorch and Lightning takes a few hundred."""
+"""Collections of the middle generation. Importing PyTorch and Lightning takes fewer."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

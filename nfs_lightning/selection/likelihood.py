@@ -143,11 +143,9 @@ class QuantileLikelihood:
         column that is large in only a few rows would be selected whenever those rows happened to be outliers.
         """
         order, dispersion = smaller.residual.argsort(), logarithmic_mean(smaller.dispersion, larger.dispersion)
-        gains = (
-            (self._row_losses(smaller) - self._row_losses(larger)).div_(self.weights).mul_(2 / dispersion).take(order)
-        )
-        ratio = likelihood_ratio(smaller, larger)
-        return max(0.0, min(ratio, float(gains.clamp_(-self.limits[0], self.limits) @ self.weights.take(order))))
+        gains = (self._row_losses(smaller) - self._row_losses(larger)).mul_(2 / dispersion).div_(self.weights)
+        capped = gains.take(order).clamp_(-self.limits[0], self.limits) @ self.weights.take(order)
+        return max(0.0, min(likelihood_ratio(smaller, larger), float(capped)))
 
     def _columns(self, members: Iterable[int], spare: int) -> Tensor:
         """The design's columns as rows (b + k + spare, n). The spare ones are for the caller to fill."""
@@ -181,8 +179,8 @@ class QuantileLikelihood:
 
     def _expand(self, columns: Tensor, point: Tensor, tolerance: float) -> Expansion:
         """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
-        bandwidth = float(point[-1])
-        residual = torch.addmv(self.response, columns[:-1].T, point[:-1], alpha=-1)
+        bandwidth, design = float(point[-1]), columns[:-1]
+        residual = torch.addmv(self.response, design.T, point[:-1], alpha=-1)
         scaled = (residual / bandwidth).clamp_(-20, 20)
         score = torch.addcmul(self.highest_score, self.weights, self.kernel.distribution(-scaled), value=-1)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
@@ -196,8 +194,8 @@ class QuantileLikelihood:
             return gram
 
         value = float(residual @ score) + bandwidth * (excess + target * barrier)
-        gradient = (columns @ score).neg_()
-        gradient[-1].fill_(excess - target * barrier)
+        gradient = torch.full_like(point, excess - target * barrier)
+        gradient[:-1].addmv_(design, score, beta=0, alpha=-1)
         return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value), (residual, score))
 
 

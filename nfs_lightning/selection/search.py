@@ -23,6 +23,8 @@ FEW, MANY, STRIDE = 3, 30, 6
 """Outsiders join a few at a time or, when that fails, in a crowd that grows by strides."""
 HOPELESS = 0.7
 """A member whose Wald statistic is below this share of the threshold leaves without an exact fit."""
+SECURE = 1.5
+"""A member whose Wald statistic is this multiple of the threshold is not tested exactly again until the end."""
 PROMISING, ATTEMPTS = 0.45, 3
 """A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
 SHORTLIST = 40
@@ -83,6 +85,7 @@ class Search:
             or (not is_small and self._challenge_deeply())
             or self._challenge_at_own_prices()
             or self._offer_best()
+            or self._confirm()
         ):
             pass
 
@@ -138,7 +141,7 @@ class Search:
             crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2])
         return False
 
-    def _pruned(self, fit: Fit, most: int | None = None) -> Fit:
+    def _pruned(self, fit: Fit, most: int | None = None, trusting: bool = True) -> Fit:
         """Backward deletion, until every member pays for itself and so does each group of the weakest."""
         most = min(self.max_size, most or self.max_size)
         while fit.size:
@@ -150,12 +153,18 @@ class Search:
                 continue
             smaller = self._without(fit, order[: self._best_cut(order, walds)])
             if self._beats(fit, smaller):
-                failing = (j for j in order if self.support(fit, j) < self.threshold(fit.size, j))
+                secure = self._secure(fit) if trusting else ()
+                failing = (j for j in order if j not in secure and self.support(fit, j) < self.threshold(fit.size, j))
                 if (member := next(failing, None)) is None:
                     break
                 smaller = self._without(fit, [member])
             fit = smaller
         return fit
+
+    def _secure(self, fit: Fit) -> set[int]:
+        """Those of the model's members that clearly pay for themselves in `fit` too."""
+        walds = zip(fit.members, (fit.slopes.square() / _covariance(fit).diagonal()).tolist(), strict=True)
+        return {j for j, wald in walds if j in self.model.members and wald > SECURE * self.threshold(fit.size, j)}
 
     def _best_cut(self, order: list[int], walds: list[float]) -> int:
         """How many of the weakest to try deleting together. Chance variables can prop each other up."""
@@ -202,7 +211,11 @@ class Search:
     def _review(self) -> bool:
         """Let the model set the prices, and drop the members that cannot pay them. Returns whether any left."""
         self._reprice(self.model)
-        if not self.rows.causes or (pruned := self._pruned(self.model)).size == self.model.size:
+        return bool(self.rows.causes) and self._confirm()
+
+    def _confirm(self) -> bool:
+        """Test every member exactly, and drop those that fail. Returns whether any left."""
+        if (pruned := self._pruned(self.model, trusting=False)).size == self.model.size:
             return False
         self._adopt(pruned)
         return True
@@ -289,17 +302,20 @@ class Scout:
         directions = _directions(self.likelihood.design(self._members), fit)
         squares = (directions[measured:].to(candidates) @ candidates).square_()  # single precision serves a guess
         self._unexplained.sub_(squares[:-1].sum(0), alpha=1 / len(candidates))
-        strength = (
-            squares[-1] / self._unexplained.clamp(min=SINGLE_PRECISION) / torch.from_numpy(self.costs).to(squares)
-        )
+        costs = torch.from_numpy(self.costs).to(squares)
+        strength = squares[-1] / self._unexplained.clamp(min=SINGLE_PRECISION) / costs
         shortlist = self._shortlists[fit.members] = strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
         return _forward(candidates, directions, shortlist, count, self.costs)
 
 
+def _covariance(fit: Fit) -> Tensor:
+    """Of the members' slopes, (k, k)."""
+    inside = slice(-1 - fit.size, -1)
+    return torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
+
+
 def deletion_order(fit: Fit, costs: np.ndarray) -> tuple[list[int], list[float]]:
     """The members, weakest for its cost first, and each one's Wald statistic once those before it have left."""
-    inside = slice(-1 - fit.size, -1)
-    covariance = torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
-    order = dict(eliminate(covariance, fit.slopes, largest=False, costs=costs[list(fit.members)]))
+    order = dict(eliminate(_covariance(fit), fit.slopes, largest=False, costs=costs[list(fit.members)]))
     unresolved = [member for index, member in enumerate(fit.members) if index not in order]
     return unresolved + [fit.members[index] for index in order], [0.0] * len(unresolved) + list(order.values())

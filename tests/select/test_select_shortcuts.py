@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from nfs_lightning.inference.check_loss import fit_quantile
-from nfs_lightning.selection import likelihood, products, ridge
+from nfs_lightning.selection import likelihood, products, ridge, search
 from nfs_lightning.selection.terms import fenced, fences
 
 
@@ -59,3 +59,15 @@ def test_forgetting_fits_changes_no_choice(select, frame, monkeypatch):
     forgetting = select(*frame)
     assert forgetting.selected == remembering.selected == ["v0", "v1"]
     assert forgetting.diagnostics["models_fitted"] > remembering.diagnostics["models_fitted"]
+
+
+def test_trusting_secure_members_saves_fits_and_changes_no_step(select, monkeypatch):
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((600, 200))
+    y = x[:, :24].sum(1) + generator.standard_t(3, 600)
+    trusting = select(x, y)
+    monkeypatch.setattr(search, "SECURE", np.inf)
+    exact = select(x, y)
+    assert trusting.selected == exact.selected == list(range(24))
+    assert trusting.path[["round", "variable"]].value_counts().equals(exact.path[["round", "variable"]].value_counts())
+    assert trusting.diagnostics["models_fitted"] < exact.diagnostics["models_fitted"]
