@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, damped, minimise
+from nfs_lightning.selection.products import weighted_gram
 from nfs_lightning.selection.sample import Sample
 
 TOLERANCE = 0.01
@@ -24,6 +25,8 @@ LEAST_BANDWIDTH = 1e-7
 """In units of the response's spread. A fit that reaches it is exact."""
 COLLINEAR = 1e-10
 """A column that keeps no more than this share of its variance outside a model is explained by that model."""
+REMEMBERED_FITS, REMEMBERED_ROWS = 40, 2**22
+"""The latest fits are kept, each with two values a row: this many, or as many as have this many rows between them."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class QuantileLikelihood:
     ) -> None:
         self.base, self.candidates, self.response, self.weights = base, candidates, sample.response, sample.weights
         self.quantile, self.bandwidth, self.kernel = quantile, bandwidth, KERNELS[kernel]
-        self.rows = len(self.response)
+        self.rows, self.highest_score = len(self.response), quantile * self.weights
         peak = float(self.kernel.moment(torch.zeros(())))
         least_loss = float(smoothed_check_loss(torch.linspace(-12, 12, 961).double(), quantile, 1, kernel).min())
         widest = self.rows * least_loss / peak  # as h → ∞
@@ -86,7 +89,11 @@ class QuantileLikelihood:
         self.coverage = self.window * peak / self.rows
         self.tied_share = (int(self.response.unique(return_counts=True)[1].max()) - 1) / self.rows
         self.floor = max(bandwidth * self.tied_share / 2, LEAST_BANDWIDTH)
+        ranks = torch.arange(1, self.rows + 1, dtype=base.dtype, device=base.device)
+        self.limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
+        """The most that a row adds to a statistic, by the rank of its residual."""
         self.fits: dict[frozenset[int], Fit] = {}
+        self.fitted = 0
 
     @property
     def capacity(self) -> int:
@@ -100,26 +107,28 @@ class QuantileLikelihood:
         return other
 
     def design(self, members: Iterable[int]) -> Tensor:
-        """The base columns and the members (n, b + k)."""
-        return torch.cat([self.base, self.candidates[:, list(members)]], dim=1)
+        """The base columns and the members (n, b + k), in double precision."""
+        return self._columns(members, 0).T
 
     def fit(self, members: Iterable[int] = (), near: Fit | None = None) -> Fit:
-        """The fit of these candidates, started from that of a similar model. Each model is fitted once."""
+        """The fit of these candidates, started from that of a similar model, unless it is remembered."""
         members = tuple(members)
         key = frozenset(members)
-        if key not in self.fits:
-            self.fits[key] = self.solve(members, near, TOLERANCE)
-        return self.fits[key]
+        if (fit := self.fits.pop(key, None)) is None:
+            fit, self.fitted = self.solve(members, near, TOLERANCE), self.fitted + 1
+        self.fits[key] = fit
+        if len(self.fits) > max(REMEMBERED_FITS, REMEMBERED_ROWS // self.rows):
+            del self.fits[next(iter(self.fits))]
+        return fit
 
     def solve(self, members: tuple[int, ...], near: Fit | None, tolerance: float) -> Fit:
         """Fit afresh, to within `tolerance` bandwidths of the least summed loss."""
-        design = self.design(members)
+        columns = self._columns(members, 1)
+        design = columns[:-1].T
         minimum = minimise(
-            lambda point: self._expand(design, point, tolerance), self._start(design, near), _keep_bandwidth_positive
+            lambda point: self._expand(columns, point, tolerance), self._start(design, near), _keep_bandwidth_positive
         )
-        residual, bandwidth = self.response - design @ minimum.point[:-1], float(minimum.point[-1])
-        score = self.weights * (self.quantile - self.kernel.distribution(residual / -bandwidth))
-        hessian = minimum.expansion.hessian(1e-3)
+        (residual, score), hessian = minimum.expansion.rows, minimum.expansion.hessian(1e-3)
         variance = float(score @ (score / self.weights)) + 1e-6 * self.rows  # an exact fit has no score at all
         overfit = 1 - design.shape[1] / self.window
         dispersion = variance / float(hessian[0, 0]) / max(overfit, 0.1)
@@ -133,18 +142,24 @@ class QuantileLikelihood:
         A row whose residual was the r-th most extreme on its side gives at most 2 log(n/2r). Without that limit, a
         column that is large in only a few rows would be selected whenever those rows happened to be outliers.
         """
-        gains = 2 * (self._row_losses(smaller) - self._row_losses(larger))
-        order = smaller.residual.argsort()
-        gains = (gains / self.weights)[order] / logarithmic_mean(smaller.dispersion, larger.dispersion)
-        ranks = torch.arange(1, self.rows + 1, dtype=gains.dtype, device=gains.device)
-        limits = 2 * torch.log((self.rows + 1) / (2 * ranks.minimum(ranks.flip(0))))
-        ratio = likelihood_ratio(smaller, larger)
-        return max(0.0, min(ratio, float(gains.clamp(-limits[0], limits) @ self.weights[order])))
+        order, dispersion = smaller.residual.argsort(), logarithmic_mean(smaller.dispersion, larger.dispersion)
+        gains = (self._row_losses(smaller) - self._row_losses(larger)).mul_(2 / dispersion).div_(self.weights)
+        capped = gains.take(order).clamp_(-self.limits[0], self.limits) @ self.weights.take(order)
+        return max(0.0, min(likelihood_ratio(smaller, larger), float(capped)))
+
+    def _columns(self, members: Iterable[int], spare: int) -> Tensor:
+        """The design's columns as rows (b + k + spare, n). The spare ones are for the caller to fill."""
+        members, first = list(members), self.base.shape[1]
+        columns = self.base.new_empty(first + len(members) + spare, self.rows)
+        columns[:first] = self.base.T
+        positions = torch.tensor(members, dtype=torch.long, device=columns.device)
+        columns[first : first + len(members)] = self.candidates.T.index_select(0, positions)
+        return columns
 
     def _row_losses(self, fit: Fit) -> Tensor:
-        bandwidth = fit.point[-1]
+        bandwidth = float(fit.point[-1])
         excess = self.kernel.moment(fit.residual / bandwidth) - self.coverage
-        return fit.residual * fit.score + bandwidth * self.weights * excess
+        return (fit.residual * fit.score).addcmul_(self.weights, excess, value=bandwidth)
 
     def _start(self, design: Tensor, near: Fit | None) -> Tensor:
         """Least squares on the nearby fit's values plus its scores, which no outlier can pull.
@@ -156,42 +171,37 @@ class QuantileLikelihood:
             start[0] = self.response.kthvalue(math.ceil(self.quantile * self.rows)).values
             start[-1] = max(self.bandwidth, 0.5)
             return start
-        fitted = self.response - near.residual
-        working = fitted + near.score * (self.rows / float(near.hessian[0, 0]))
+        step = near.score * (self.rows / float(near.hessian[0, 0]))
+        working = (self.response - near.residual).add_(step)
         coefficients = torch.linalg.solve_ex(design.T @ design, working @ design).result
-        lost = float((working - design @ coefficients).norm() / (working - fitted).norm().clamp(min=self.floor))
+        lost = float(torch.dist(working, design @ coefficients)) / max(math.sqrt(step @ step), self.floor)
         return torch.cat([coefficients, near.point[-1:] * max(lost, 0.5)])
 
-    def _expand(self, design: Tensor, point: Tensor, tolerance: float) -> Expansion:
+    def _expand(self, columns: Tensor, point: Tensor, tolerance: float) -> Expansion:
         """The objective, with a barrier n·a·floor²/h that keeps tied or exactly fitted rows from closing the kernel."""
-        bandwidth = float(point[-1])
-        residual = torch.addmv(self.response, design, point[:-1], alpha=-1)
-        scaled = (residual / bandwidth).clamp(-20, 20)
-        score = (self.quantile - self.kernel.distribution(-scaled)).mul_(self.weights)
+        bandwidth, design = float(point[-1]), columns[:-1]
+        residual = torch.addmv(self.response, design.T, point[:-1], alpha=-1)
+        scaled = (residual / bandwidth).clamp_(-20, 20)
+        score = torch.addcmul(self.highest_score, self.weights, self.kernel.distribution(-scaled), value=-1)
         target, barrier = self.rows * self.coverage, (self.floor / bandwidth) ** 2
         excess = float(self.kernel.moment(scaled) @ self.weights) - target
 
         def hessian(damping: float) -> Tensor:
             curvature = self.kernel.density(scaled) / bandwidth
-            columns = torch.cat([design, scaled.clamp(-5, 5)[:, None]], dim=1)  # h acts like one more coefficient
-            gram = (columns.T * damped(curvature, residual, bandwidth, damping).mul_(self.weights)) @ columns
-            gram[-1, -1] += target * (2 * barrier + damping) / bandwidth
+            torch.clamp(scaled, -5, 5, out=columns[-1])  # h acts like one more coefficient
+            gram = weighted_gram(columns, damped(curvature, residual, bandwidth, damping).mul_(self.weights))
+            gram[-1, -1].add_(target * (2 * barrier + damping) / bandwidth)
             return gram
 
         value = float(residual @ score) + bandwidth * (excess + target * barrier)
-        gradient = torch.cat([-score @ design, point.new_tensor([excess - target * barrier])])
-        return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value))
+        gradient = torch.full_like(point, excess - target * barrier)
+        gradient[:-1].addmv_(design, score, beta=0, alpha=-1)
+        return Expansion(value, gradient, hessian, tolerance * bandwidth + 1e-14 * abs(value), (residual, score))
 
 
 def _keep_bandwidth_positive(point: Tensor, step: Tensor) -> Tensor:
     """Take the step, shortened so that the bandwidth keeps at least a quarter of its value."""
     return torch.sub(point, step, alpha=1 / max(1, float(step[-1]) / (0.75 * float(point[-1]))))
-
-
-def own_parts(design: Tensor, columns: Tensor) -> Tensor:
-    """Columns (n, m) less their least-squares fit on a design (n, k) of full rank."""
-    basis = torch.linalg.qr(design).Q
-    return columns - basis @ (basis.T @ columns)
 
 
 def eliminate(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from nfs_lightning.data.dataset import Dataset
+from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.phrases import counted
 from nfs_lightning.inference.check_loss import require_rows_beyond
 from nfs_lightning.selection.inflation import Rows
@@ -19,10 +20,15 @@ from nfs_lightning.selection.sample import Sample
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.splitting import Splitter, judge
 from nfs_lightning.selection.summary import Outcome, summarise, with_halves
-from nfs_lightning.selection.terms import read_terms
+from nfs_lightning.selection.terms import read_terms, term_layout
 from nfs_lightning.selection.threshold import Threshold
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
+
+SQUARE_BYTES, TERM_BYTES = 48, 200
+"""Beside the terms, the memory for each cell of the ridge's Gram matrix, and for each term's result."""
+ROW_BYTES, MODEL_BYTES, LARGE_CROWD = 700, 28, 60
+"""The memory for each row of the remembered fits, and for each cell of the largest model."""
 
 
 @torch.inference_mode()
@@ -37,6 +43,7 @@ def run_select(
     rows, row_notes = dataset.usable_rows(target)
     for quantile in settings.quantiles:
         require_rows_beyond(quantile, LEAST_TAIL_ROWS * (2 if settings.splits else 1), len(rows))
+    _require_room(len(rows), dataset)
     report, done, total = (
         progress or (lambda done, total: None),
         count(1),
@@ -73,6 +80,15 @@ def run_select(
     return selection
 
 
+def _require_room(rows: int, dataset: Dataset) -> None:
+    """Refuse a selection that would not fit in memory."""
+    terms, covariates = len(term_layout(dataset.candidates)[0]), dataset.covariates.shape[1]
+    for_a_row = 4 * (covariates + terms) + ROW_BYTES + MODEL_BYTES * (covariates + min(terms, LARGE_CROWD))
+    needed = rows * for_a_row + SQUARE_BYTES * min(rows, terms) ** 2 + TERM_BYTES * terms
+    remedy = "Use fewer rows or columns: screen, which holds a block at a time, can shorten the list."
+    require_memory(needed, f"Selecting among {terms:,} terms on {rows:,} rows", remedy)
+
+
 def screen_then_select(
     dataset: Dataset, target: Hashable, positions: np.ndarray, settings: SelectSettings, device: torch.device
 ) -> Outcome:
@@ -80,9 +96,9 @@ def screen_then_select(
     sample = Sample.of(dataset, target, positions, device)
     terms, rows, response = read_terms(dataset, sample), sample.rows, sample.response
     x = torch.from_numpy(terms.values).to(device)
-    covariates, candidates = x[:, : terms.n_covariates], x[:, terms.n_covariates :]
+    covariates, candidates = torch.from_numpy(terms.covariates).to(device), x[:, terms.n_covariates :]
     kept = independent_columns(covariates)
-    base = torch.cat([x.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
+    base = torch.cat([response.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
     bandwidth = default_bandwidth(len(rows)) if settings.bandwidth == "auto" else settings.bandwidth
 
     def likelihood_at(quantile: float) -> QuantileLikelihood:
@@ -111,10 +127,9 @@ def screen_then_select(
     varying, plain = max(1, int(terms.varies.sum())), np.ones(candidates.shape[1])
     threshold = Threshold(len(rows), varying, alpha, settings.threshold_constant, plain)
     screened = min(int(len(rows) / math.log(len(rows))), candidates.shape[1])
-    sketch, searches = candidates.float(), []
-    structure = Rows.of(sample, sketch)
+    structure, searches = Rows.of(sample, candidates), []
     for quantile, slopes in zip(settings.quantiles, ridge.coef[terms.n_covariates :].T, strict=True):
-        search = Search(likelihood_at(quantile), sketch, threshold, structure, settings.max_size)
+        search = Search(likelihood_at(quantile), threshold, structure, settings.max_size)
         ranking = slopes.abs().float().argsort(descending=True, stable=True)[:screened].tolist()
         if settings.procedure == "sequential":
             search.sequential(ranking, factors)

@@ -9,15 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.data.columns import as_slice
 from nfs_lightning.selection.inflation import Rows
-from nfs_lightning.selection.likelihood import (
-    COLLINEAR,
-    Fit,
-    QuantileLikelihood,
-    eliminate,
-    likelihood_ratio,
-    own_parts,
-)
+from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood, eliminate, likelihood_ratio
+from nfs_lightning.selection.products import gram, inner_products
 from nfs_lightning.selection.threshold import Threshold
 
 SMALL = 100
@@ -28,11 +23,13 @@ FEW, MANY, STRIDE = 3, 30, 6
 """Outsiders join a few at a time or, when that fails, in a crowd that grows by strides."""
 HOPELESS = 0.7
 """A member whose Wald statistic is below this share of the threshold leaves without an exact fit."""
+SECURE = 1.5
+"""A member whose Wald statistic is this multiple of the threshold is not tested exactly again until the end."""
 PROMISING, ATTEMPTS = 0.45, 3
 """A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
 SHORTLIST = 40
 """Cheap scores guess which variables should join or leave a model, among this many. Exact fits decide."""
-SKETCH_PRECISION = 1e-6
+SINGLE_PRECISION = 1e-6
 
 
 class Step(NamedTuple):
@@ -46,16 +43,14 @@ class Step(NamedTuple):
 
 
 class Search:
-    """Holds the best model so far and the path to it. `sketch` is the candidates in single precision."""
+    """Holds the best model so far and the path to it."""
 
-    def __init__(
-        self, likelihood: QuantileLikelihood, sketch: Tensor, threshold: Threshold, rows: Rows, max_size: int | None
-    ) -> None:
+    def __init__(self, likelihood: QuantileLikelihood, threshold: Threshold, rows: Rows, max_size: int | None) -> None:
         self.likelihood, self.threshold, self.rows = likelihood, threshold, rows
         self.max_size = min(likelihood.capacity, max_size or likelihood.capacity)
         self.model = likelihood.fit()
         self.path: list[Step] = []
-        self._scout = Scout(likelihood, sketch, threshold.inflations)
+        self._scout = Scout(likelihood, threshold.inflations)
         self._held = {frozenset(self.model.members)}
         self._inflations: dict[tuple[int, ...], np.ndarray] = {}
 
@@ -79,7 +74,7 @@ class Search:
         if is_small:
             crowd = best_among(self.likelihood, self.model, list(range(count)), count)
         elif factors.shape[1]:
-            holding = Search(self.likelihood.holding(factors), self._scout.sketch, self.threshold, self.rows, None)
+            holding = Search(self.likelihood.holding(factors), self.threshold, self.rows, None)
             crowd = holding._first_crowd(screened)
         else:
             crowd = self._first_crowd(screened)
@@ -90,6 +85,7 @@ class Search:
             or (not is_small and self._challenge_deeply())
             or self._challenge_at_own_prices()
             or self._offer_best()
+            or self._confirm()
         ):
             pass
 
@@ -145,7 +141,7 @@ class Search:
             crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2])
         return False
 
-    def _pruned(self, fit: Fit, most: int | None = None) -> Fit:
+    def _pruned(self, fit: Fit, most: int | None = None, trusting: bool = True) -> Fit:
         """Backward deletion, until every member pays for itself and so does each group of the weakest."""
         most = min(self.max_size, most or self.max_size)
         while fit.size:
@@ -157,12 +153,18 @@ class Search:
                 continue
             smaller = self._without(fit, order[: self._best_cut(order, walds)])
             if self._beats(fit, smaller):
-                failing = (j for j in order if self.support(fit, j) < self.threshold(fit.size, j))
+                secure = self._secure(fit) if trusting else ()
+                failing = (j for j in order if j not in secure and self.support(fit, j) < self.threshold(fit.size, j))
                 if (member := next(failing, None)) is None:
                     break
                 smaller = self._without(fit, [member])
             fit = smaller
         return fit
+
+    def _secure(self, fit: Fit) -> set[int]:
+        """Those of the model's members that clearly pay for themselves in `fit` too."""
+        walds = zip(fit.members, (fit.slopes.square() / _covariance(fit).diagonal()).tolist(), strict=True)
+        return {j for j, wald in walds if j in self.model.members and wald > SECURE * self.threshold(fit.size, j)}
 
     def _best_cut(self, order: list[int], walds: list[float]) -> int:
         """How many of the weakest to try deleting together. Chance variables can prop each other up."""
@@ -204,12 +206,16 @@ class Search:
 
     def _set_prices(self, inflations: np.ndarray) -> None:
         self.threshold = replace(self.threshold, inflations=inflations)
-        self._scout = Scout(self.likelihood, self._scout.sketch, inflations)
+        self._scout = Scout(self.likelihood, inflations)
 
     def _review(self) -> bool:
         """Let the model set the prices, and drop the members that cannot pay them. Returns whether any left."""
         self._reprice(self.model)
-        if not self.rows.causes or (pruned := self._pruned(self.model)).size == self.model.size:
+        return bool(self.rows.causes) and self._confirm()
+
+    def _confirm(self) -> bool:
+        """Test every member exactly, and drop those that fail. Returns whether any left."""
+        if (pruned := self._pruned(self.model, trusting=False)).size == self.model.size:
             return False
         self._adopt(pruned)
         return True
@@ -253,50 +259,63 @@ def best_among(
     likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int, costs: np.ndarray | None = None
 ) -> list[int]:
     """Up to `count` of `pool`, each with the best score for its cost, given the model and those before it."""
+    return _forward(likelihood.candidates, _directions(likelihood.design(fit.members), fit), pool, count, costs)
+
+
+def _directions(design: Tensor, fit: Fit) -> Tensor:
+    """An orthonormal basis of `design` (n, k), and last what that leaves of the scores, as rows (k + 1, n)."""
+    directions = design.new_empty(design.shape[1] + 1, len(design))
+    basis, _ = torch.linalg.qr(design, out=(directions[:-1].T, design.new_empty(0)))
+    torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1, out=directions[-1])
+    return directions
+
+
+def _forward(
+    candidates: Tensor, directions: Tensor, pool: list[int], count: int, costs: np.ndarray | None
+) -> list[int]:
     pool = sorted(pool)
-    own = own_parts(likelihood.design(fit.members), likelihood.candidates[:, pool])
-    floor, costs = COLLINEAR * likelihood.rows, None if costs is None else costs[pool]
-    order = eliminate(own.T @ own, fit.score @ own, largest=True, floor=floor, costs=costs)
+    columns = candidates.T[as_slice(np.array(pool, dtype=int))]
+    products = inner_products(columns, directions.T)
+    explained, floor = products[:, :-1], COLLINEAR * len(candidates)
+    own = gram(columns).addmm_(explained, explained.T, alpha=-1)
+    order = eliminate(own, products[:, -1], largest=True, floor=floor, costs=None if costs is None else costs[pool])
     return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
 
 
 class Scout:
-    """Scores every candidate against a model. While the model only grows, each member's share is measured once.
+    """Scores every candidate against a model. While the model only grows, each member's share is measured once."""
 
-    Reading the candidates is most of a search's time, so the scout reads a `sketch` (n, p) of them in single precision.
-    """
-
-    def __init__(self, likelihood: QuantileLikelihood, sketch: Tensor, costs: np.ndarray) -> None:
-        self.likelihood, self.sketch, self.costs = likelihood, sketch, costs
+    def __init__(self, likelihood: QuantileLikelihood, costs: np.ndarray) -> None:
+        self.likelihood, self.costs = likelihood, costs
         self._shortlists: dict[tuple[int, ...], list[int]] = {}
         self._members: list[int] = []
-        self._explained: Tensor | None = None
+        self._unexplained: Tensor | None = None
 
     def best(self, fit: Fit, count: int) -> list[int]:
         """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
-        if fit.members not in self._shortlists:
-            self._shortlists[fit.members] = self._shortlist(fit)
-        return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
-
-    def _shortlist(self, fit: Fit) -> list[int]:
-        measured = self.likelihood.base.shape[1] + len(self._members)
-        if self._explained is None or not set(self._members) <= set(fit.members):
-            self._members, self._explained, measured = [], self.sketch.new_zeros(self.sketch.shape[1]), 1
+        if fit.members in self._shortlists:
+            return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
+        candidates, measured = self.likelihood.candidates, self.likelihood.base.shape[1] + len(self._members)
+        if self._unexplained is None or not set(self._members) <= set(fit.members):
+            self._members, self._unexplained, measured = [], candidates.new_ones(candidates.shape[1]), 1
         self._members += [member for member in fit.members if member not in self._members]
-        basis = torch.linalg.qr(self.likelihood.design(self._members)).Q
-        score = fit.score - basis @ (fit.score @ basis)
-        squares = (torch.cat([score[None], basis.T[measured:]]).to(self.sketch) @ self.sketch).square_()
-        self._explained += squares[1:].sum(0) / self.likelihood.rows
-        strength = (
-            squares[0] / (1 - self._explained).clamp(min=SKETCH_PRECISION) / torch.from_numpy(self.costs).to(squares)
-        )
-        return strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
+        directions = _directions(self.likelihood.design(self._members), fit)
+        squares = (directions[measured:].to(candidates) @ candidates).square_()  # single precision serves a guess
+        self._unexplained.sub_(squares[:-1].sum(0), alpha=1 / len(candidates))
+        costs = torch.from_numpy(self.costs).to(squares)
+        strength = squares[-1] / self._unexplained.clamp(min=SINGLE_PRECISION) / costs
+        shortlist = self._shortlists[fit.members] = strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
+        return _forward(candidates, directions, shortlist, count, self.costs)
+
+
+def _covariance(fit: Fit) -> Tensor:
+    """Of the members' slopes, (k, k)."""
+    inside = slice(-1 - fit.size, -1)
+    return torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
 
 
 def deletion_order(fit: Fit, costs: np.ndarray) -> tuple[list[int], list[float]]:
     """The members, weakest for its cost first, and each one's Wald statistic once those before it have left."""
-    inside = slice(-1 - fit.size, -1)
-    covariance = torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
-    order = dict(eliminate(covariance, fit.slopes, largest=False, costs=costs[list(fit.members)]))
+    order = dict(eliminate(_covariance(fit), fit.slopes, largest=False, costs=costs[list(fit.members)]))
     unresolved = [member for index, member in enumerate(fit.members) if index not in order]
     return unresolved + [fit.members[index] for index in order], [0.0] * len(unresolved) + list(order.values())
