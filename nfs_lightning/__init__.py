@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nfs_lightning.api import load as load
     from nfs_lightning.api import retest as retest
     from nfs_lightning.api import screen as screen
+    from nfs_lightning.api import screen_many as screen_many
     from nfs_lightning.api import select as select
     from nfs_lightning.data.reading import read_table as read_table
     from nfs_lightning.data.simulators import simulate_factor_data as simulate_factor_data
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nfs_lightning.inference.selection_metrics import CheckLoss as CheckLoss
     from nfs_lightning.inference.selection_metrics import SureScreeningRate as SureScreeningRate
     from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
+    from nfs_lightning.screening.many.many_result import ManyResult as ManyResult
     from nfs_lightning.screening.nets import RegressionNet as RegressionNet
     from nfs_lightning.screening.nets import ScoreNet as ScoreNet
     from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
     from nfs_lightning.settings.select import SelectSettings as SelectSettings
 
 _EXPORTS = {
-    "api": ["screen", "retest", "select", "load"],
+    "api": ["screen", "screen_many", "retest", "select", "load"],
     "errors": ["InputError"],
     "estimators": ["ScreenSelector", "QuantileSelector"],
     "screening.screen_result": ["ScreenResult"],
@@ -51,6 +53,7 @@ _EXPORTS = {
     "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
     "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
     "screening.trunk_net": ["TrunkNet"],
+    "screening.many.many_result": ["ManyResult"],
     "screening.tester": ["ScreeningTester"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
@@ -25,6 +26,9 @@ from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import screen_result as screening
 from nfs_lightning.screening.job import Job, LiveCurves
 from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.many import many_result as many
+from nfs_lightning.screening.many.many_method import retest_many, run_many
+from nfs_lightning.screening.many.many_result import ManyResult
 from nfs_lightning.screening.method import run_screen
 from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
@@ -34,7 +38,7 @@ from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings
-from nfs_lightning.settings.screen import OWN, ScreenSettings
+from nfs_lightning.settings.screen import OWN, ManySettings, ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 
 FilePath = str | os.PathLike[str]
@@ -120,8 +124,50 @@ def screen(
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress, dataset.responses.shape[1])
 
 
+def screen_many(
+    X: Any,
+    Y: Any = None,
+    *,
+    condition_on: Any = None,
+    cluster: Any = None,
+    absorb: Any = None,
+    weights: Any = None,
+    annotations: Any = None,
+    response_annotations: Any = None,
+    layer: str | None = ReadingSettings.layer,
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | Dashboard | None = None,
+    progress: bool = False,
+    accelerator: Any = DeviceSettings.accelerator,
+    devices: int = DeviceSettings.devices,
+    num_nodes: int = DeviceSettings.num_nodes,
+    resume_dir: FilePath | None = None,
+    **settings: Any,
+) -> ManyResult:
+    """Test each column of `X` for each of many responses `Y`, and keep the pairs with small p-values.
+
+    `Y` is a table, or names or patterns for columns of `X`. With a chromosome and a position in both `annotations` and
+    `response_annotations`, the setting `window` pairs a response with nearby variables only. `threshold` is the largest
+    p-value that is kept. The other arguments are those of `screen`.
+    """
+    chosen, learners = ManySettings.from_keywords(settings), Learners.take_from({}, callbacks)
+    held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
+    reading, folder = ReadingSettings(layer=layer), None if resume_dir is None else Path(resume_dir)
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, Y, annotations=annotations, reading=reading, **held)
+    if np.ndim(Y) == 2 and list(dataset.responses) == [f"y{place}" for place in range(np.shape(Y)[1])]:
+        dataset = replace(dataset, responses=dataset.responses.set_axis(range(np.shape(Y)[1]), axis=1))
+    described = as_columns(dataset.responses, response_annotations).annotations
+    described = pd.DataFrame(index=dataset.responses.columns) if described is None else described
+
+    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
+        job = Job(SharedWork(team), _shown(learners, dashboard), progress=advance, dashboard=dashboard)
+        yield run_many(dataset, described, chosen, job, folder)
+
+    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
+
+
 def retest(
-    checkpoint: FilePath | ScreenResult,
+    checkpoint: FilePath | ScreenResult | ManyResult,
     X: Any,
     *,
     groups: Any = None,
@@ -136,7 +182,7 @@ def retest(
     accelerator: Any = DeviceSettings.accelerator,
     devices: int = DeviceSettings.devices,
     num_nodes: int = DeviceSettings.num_nodes,
-) -> ScreenResult:
+) -> ScreenResult | Any:
     """Test new columns of the same rows as an earlier screen tested its own, with no retraining and without its data.
 
     `checkpoint` is that screen's result or its saved file. Rows are matched by id where both sides have ids, and by
@@ -144,16 +190,25 @@ def retest(
     how `X` was prepared are added to the result's own. If the screen's `head` was your own network, give it again.
     The other arguments are those of `screen`.
     """
-    require(isinstance(checkpoint, str | os.PathLike | ScreenResult), "retest needs a screen's result, or its file.")
+    require(
+        isinstance(checkpoint, str | os.PathLike | ScreenResult | ManyResult),
+        "retest needs a screen's result, or its file.",
+    )
     chosen, columns = RetestSettings(join), as_columns(X, annotations)
     members, learners = _members(groups, X, columns.names), Learners.take_from({"head": head}, callbacks)
     require(head is None or learners.head, "A retest has the screen's heads: give head only for your own network.")
 
     def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
-        earlier = checkpoint if isinstance(checkpoint, ScreenResult) else load_checkpoint(checkpoint, screening.SCHEMA)
+        schemas: Any = screening.SCHEMA, many.SCHEMA
+        earlier = checkpoint if isinstance(checkpoint, Result) else load_checkpoint(checkpoint, *schemas)
         job = Job(SharedWork(team), _shown(learners, dashboard), members, pairs, advance, dashboard)
-        later = run_retest(earlier, columns, job, tuple(note for note in notes if note not in earlier.notes))
-        yield earlier.join(later) if chosen.join else later
+        unsaid = tuple(note for note in notes if note not in earlier.notes)
+        if isinstance(earlier, ManyResult):
+            require(not chosen.join, "A screen of many responses cannot be joined with its retest.")
+            yield retest_many(earlier, columns, job, unsaid)
+        else:
+            later = run_retest(earlier, columns, job, unsaid)
+            yield earlier.join(later) if chosen.join else later
 
     return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
@@ -206,7 +261,7 @@ def select(
 
 def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     """Open a result that `save` or the command line wrote. Nothing in the file is executed."""
-    schemas: Any = screening.SCHEMA, selection.SCHEMA
+    schemas: Any = screening.SCHEMA, many.SCHEMA, selection.SCHEMA
     return load_checkpoint(path, *schemas)
 
 

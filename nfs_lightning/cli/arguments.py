@@ -16,8 +16,15 @@ from jsonargparse import ActionYesNo, ArgumentError, ArgumentParser, DefaultHelp
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import Settings, did_you_mean, require
 from nfs_lightning.settings.read import ReadingSettings
-from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, RunSettings, SetSettings
-from nfs_lightning.settings.screen import ScreenSettings
+from nfs_lightning.settings.run import (
+    DesignSettings,
+    DeviceSettings,
+    ResponseSettings,
+    RetestSettings,
+    RunSettings,
+    SetSettings,
+)
+from nfs_lightning.settings.screen import NOT_FOR_MANY, ManySettings, ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -39,6 +46,12 @@ COMMANDS = {
         "Test which variables tell more about the target than their shared factors do.",
         ("data",),
         (ReadingSettings, RunSettings, ScreenSettings, DesignSettings, SetSettings, DeviceSettings),
+    ),
+    "screen-many": Command(
+        "Test every variable for each of many targets, such as genes.",
+        ("data",),
+        (ReadingSettings, RunSettings, ManySettings, ResponseSettings, DeviceSettings),
+        unused=("event", *NOT_FOR_MANY),
     ),
     "retest": Command(
         "Test new variables of the same rows against a saved screen.",
@@ -77,13 +90,24 @@ HEADINGS = {
     ReadingSettings: "reading the data",
     RunSettings: "output",
     ScreenSettings: "the test",
+    ManySettings: "the test",
+    ResponseSettings: "the targets",
     SelectSettings: "the selection",
     RetestSettings: "earlier results",
     DesignSettings: "outside factors",
     SetSettings: "groups and pairs",
     DeviceSettings: "devices",
 }
-PATHS = (*FILES, "response", "groups", "projection", "unlabelled", "annotations", "covariate_file")
+PATHS = (
+    *FILES,
+    "response",
+    "groups",
+    "projection",
+    "unlabelled",
+    "annotations",
+    "response_annotations",
+    "covariate_file",
+)
 INCIDENTAL = ("block_size", *(field.name for kind in (RunSettings, DeviceSettings) for field in fields(kind)))
 """Options on which no result depends."""
 

@@ -22,8 +22,15 @@ from nfs_lightning.errors import InputError
 from nfs_lightning.reporting.spreadsheet import as_csv
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
-from nfs_lightning.settings.run import DesignSettings, DeviceSettings, RetestSettings, SetSettings, started_processes
-from nfs_lightning.settings.screen import ScreenSettings, is_import_path
+from nfs_lightning.settings.run import (
+    DesignSettings,
+    DeviceSettings,
+    ResponseSettings,
+    RetestSettings,
+    SetSettings,
+    started_processes,
+)
+from nfs_lightning.settings.screen import ManySettings, ScreenSettings, is_import_path
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
@@ -58,6 +65,11 @@ def screen(request: Request) -> Call:
     return Call("screen", arguments, list(dataset.responses))
 
 
+def screen_many(request: Request) -> Call:
+    dataset = as_dataset(request.values["data"], reading=request.settings(ReadingSettings))
+    return Call("screen_many", {"X": dataset, **request.keywords(ManySettings), **request.keywords(ResponseSettings)})
+
+
 def demo(request: Request) -> Call:
     simulation = nfs.simulate_factor_data(800, 500, effects=DEMO_EFFECTS, strength=0.6)
     columns = simulation.X.sample(frac=1, axis=1, random_state=0)
@@ -86,7 +98,8 @@ def run(request: Request) -> str:
     """Carry out the request, and return what this process should print."""
     if request.command == "predict":
         return predict(request)
-    call = {"demo": demo, "screen": screen, "retest": retest, "select": select}[request.command](request)
+    readers = {"demo": demo, "screen": screen, "screen-many": screen_many, "retest": retest, "select": select}
+    call = readers[request.command](request)
     where = request.settings(DeviceSettings)
     if any(is_import_path(request.values.get(part)) for part in ("trunk", "head")):
         sys.path.append(str(Path.cwd()))  # as under python -m
@@ -138,7 +151,7 @@ def _results(call: Call, folder: RunFolder, team: "Team", logger: Any = None) ->
     from nfs_lightning.runtime.journal import ChangedJobError
 
     options = folder.request.keywords(DeviceSettings) | {"progress": sys.stderr.isatty(), "logger": logger}
-    if call.function == "screen":
+    if call.function.startswith("screen"):
         options["resume_dir"] = folder.journal
     work = partial(getattr(nfs, call.function), **call.arguments, **options)
     try:

@@ -20,7 +20,7 @@ from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.data.reading import label_and_join, open_table, read_columns
 from nfs_lightning.data.repeats import with_copies_clustered, with_implied_clusters
-from nfs_lightning.data.table import Table, excluded_columns, find_variable, positions_named
+from nfs_lightning.data.table import Table, excluded_columns, find_variable, positions_matching, positions_named
 from nfs_lightning.data.timeline import in_window
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
@@ -83,6 +83,7 @@ def as_dataset(
         held["cluster"] = ()
     held_names = [name for argument in held.values() for name in _names(table, argument)]
     table, rows = label_and_join(table, reading, _names(table, targets), held_names)
+    targets = targets if isinstance(targets, Table) else [each for name in targets for each in _matching(table, name)]
     if y is None and not targets and reading.response and len(table.annotations) == 1:
         targets = list(table.annotations)
     require(y is not None or targets, "y is missing. Name the response with --target; in Python, pass it or its name.")
@@ -156,6 +157,14 @@ def _as_names(table: Table, given: Any) -> list[Hashable] | None:
     known = all(name in table.names or name in table.annotations for name in given)
     words = all(isinstance(name, str) for name in given)
     return list(given) if (known or words) and len(given) != table.n_rows else None
+
+
+def _matching(table: Table, name: Hashable) -> Sequence[Hashable]:
+    """The columns that a pattern such as 'ARHG*' matches, in the response file if any there do; or else the name."""
+    for names in pd.Index(list(table.annotations), dtype=object, tupleize_cols=False), table.names:
+        if isinstance(name, str) and "*" in name and name not in names and (found := positions_matching(names, name)):
+            return list(names[sorted(found)])
+    return [name]
 
 
 def _unsplit(table: Table, names: Sequence[str]) -> Sequence[str]:

@@ -6,14 +6,19 @@ from scipy import special, stats
 SMALLEST_P = 1e-300
 
 
-def adjust(p_values: np.ndarray, correction: str = "bh") -> np.ndarray:
-    """q-values by Benjamini–Hochberg ("bh"), Benjamini–Yekutieli ("by") or Holm ("holm"). NaN stays, uncounted."""
+def adjust(p_values: np.ndarray, correction: str = "bh", count: int | None = None) -> np.ndarray:
+    """q-values by Benjamini–Hochberg ("bh"), Benjamini–Yekutieli ("by") or Holm ("holm"). NaN stays, uncounted.
+
+    If these are only the smallest of `count` p-values, the others are taken to be one.
+    """
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     q_values, ordered = np.full(len(p_values), np.nan), p_values[order]
+    count, ranks = len(order) if count is None else count, np.arange(1, len(order) + 1)
     if correction == "holm":
-        q_values[order] = np.maximum.accumulate(ordered * np.arange(len(order), 0, -1)).clip(max=1)
-    else:
-        q_values[order] = stats.false_discovery_control(ordered, method=correction)
+        q_values[order] = np.maximum.accumulate(ordered * (count + 1 - ranks)).clip(max=1)
+    elif len(order):
+        harmonic = special.digamma(count + 1) + np.euler_gamma if correction == "by" else 1
+        q_values[order] = (stats.false_discovery_control(ordered) * count / len(order) * harmonic).clip(max=1)
     return q_values
 
 

@@ -88,14 +88,19 @@ def split(positions: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 @contextmanager
-def core_pool() -> Iterator[Callable[[Callable[[Item], Output], Sequence[Item]], list[Output]]]:
+def core_pool(cores: int) -> Iterator[Callable[[Callable[[Item], Output], Sequence[Item]], list[Output]]]:
     """A map that gives each item one core of a CPU. That scales far better than threads inside small operations."""
     threads = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield lambda job, items: list((pool.map if len(items) > 1 else map)(job, items))
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield lambda job, items: list((pool.map if min(cores, len(items)) > 1 else map)(job, items))
     finally:
         torch.set_num_threads(threads)
+
+
+def cores_for(device: torch.device) -> int:
+    """How many jobs can run side by side."""
+    return torch.get_num_threads() if device.type == "cpu" else 1
 
 
 def on_device(record: Any, device: torch.device) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nfs_lightning.runtime.blocks import core_pool
+from nfs_lightning.runtime.blocks import core_pool, cores_for
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.journal import Journal
 from nfs_lightning.runtime.sharding import Team
@@ -37,6 +37,19 @@ class SharedWork:
         earlier = self.recalled(name)
         return earlier[0] if earlier else self.team.by_leader(lambda: self.journal.store(self.prefix + name, step()))
 
+    def each(self, name: str, count: int, step: Callable[[int], State], watch: Callable[[int], None]) -> list[State]:
+        """The states of `count` large steps, in order. The leader tells `watch` how many are done."""
+
+        def do(number: int) -> State:
+            return self.journal.store(f"{self.prefix}{name}-{number}", step(number) | {"number": number})
+
+        earlier, mine = self.recalled(f"{name}-*"), []
+        for state in self.team.work(do, sorted(set(range(count)) - {state["number"] for state in earlier})):
+            mine.append(state)
+            if self.team.leads:
+                watch(min(count, len(earlier) + self.team.size * len(mine)))
+        return sorted(earlier + self.team.gather(mine), key=lambda state: state["number"])
+
     def over(
         self,
         name: str,
@@ -53,7 +66,7 @@ class SharedWork:
         """
         team, blocks = self.team, self.recalled(f"{name}-*")
         pending = np.setdiff1d(np.arange(count), [place for block in blocks for place in block["places"].tolist()])
-        cores = torch.get_num_threads() if on_cores and team.device.type == "cpu" else 1
+        cores = cores_for(team.device) if on_cores else 1
         fitting, mine, done = _WithinMemory(step, size), [], count - len(pending)
 
         def do_block(places: np.ndarray) -> State:
@@ -61,7 +74,7 @@ class SharedWork:
             block = joined(each_core(fitting, parts)) | {"places": torch.tensor(places)}
             return self.journal.store(f"{self.prefix}{name}-{places[0]}", block)
 
-        with core_pool() as each_core:
+        with core_pool(cores) as each_core:
             for block in team.work(do_block, team.split(pending, min(size, math.ceil(count / team.size)))):
                 mine.append(block)
                 done = min(count, done + team.size * len(block["places"]))

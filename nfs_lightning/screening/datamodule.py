@@ -199,7 +199,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         )
         sample = self.candidates.take_columns(self.factors.representative(VOLATILITY_COLUMNS))
         volatility = shared_volatility(sample, design.linear_projector)
-        return replace(design, volatility=volatility, serial=self._is_time_series(design))
+        return replace(design, volatility=volatility, serial=self.is_time_series(design))
 
     def sharpened_factors(self) -> Tensor:
         """The evident factors (r, n) again, with each column weighed by the precision of its own part.
@@ -217,7 +217,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
             total += weights[part].T @ self._read(part)[1].values
         return standardise(total).values
 
-    def _is_time_series(self, design: Design) -> bool:
+    def is_time_series(self, design: Design) -> bool:
         if design.clusters is not None or self.serial != "auto":
             return design.clusters is None and self.serial == "always"
         values, response = standardise(self.sample).values, standardise(design.response[None]).values[0]

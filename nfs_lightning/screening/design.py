@@ -1,6 +1,7 @@
 """The response and what it is conditioned on, for the rows that are tested."""
 
 from collections.abc import Collection, Hashable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -149,6 +150,12 @@ class Design:
         if self.serial:
             units = torch.arange(n, device=units.device) // min(round(n**0.5), LONGEST_RUN)
         return torch.randperm(int(units.max()) + 1, generator=torch.Generator().manual_seed(seed)).to(units)[units]
+
+    def with_response(self, response: Tensor) -> Self:
+        """For another response of the same rows. What has been worked out, such as P, is shared."""
+        other = copy(self)
+        other.__dict__.update(response=response, projector=self.projector, modifiers=self.modifiers)
+        return other
 
     def without(self, candidates: Collection[Hashable]) -> Self:
         """The design less the inputs that come from `candidates`."""

@@ -25,6 +25,7 @@ class BatchedMLP(Ensemble):
     """Networks of the form (5). They start at zero, since their output layers do.
 
     With `twins`, they share their starting weights, so that a network's fit does not depend on its place in the batch.
+    With several `outputs`, they give (count, outputs, rows).
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class BatchedMLP(Ensemble):
         seed: int,
         twins: bool = False,
         activation: Callable[[Tensor], Tensor] = torch.relu_,
+        outputs: int | None = None,
     ) -> None:
         super().__init__()
-        self.activation = activation
+        self.activation, self.picked = activation, slice(None) if outputs else 0
         generator = torch.Generator().manual_seed(seed)
 
         def uniform(fan_out: int, fan_in: int, bound: float) -> Tensor:
@@ -48,8 +50,8 @@ class BatchedMLP(Ensemble):
         sizes = list(pairwise([inputs] + [width] * depth))
         weights = [uniform(fan_out, fan_in, (3 / fan_in) ** 0.5) for fan_in, fan_out in sizes]
         biases = [uniform(fan_out, 1, fan_in**-0.5) for fan_in, fan_out in sizes]
-        self.weights = nn.ParameterList([*weights, weights[0].new_zeros(count, 1, width)])
-        self.biases = nn.ParameterList([*biases, biases[0].new_zeros(count, 1, 1)])
+        self.weights = nn.ParameterList([*weights, weights[0].new_zeros(count, outputs or 1, width)])
+        self.biases = nn.ParameterList([*biases, biases[0].new_zeros(count, outputs or 1, 1)])
 
     def forward(self, inputs: Tensor) -> Tensor:
         layers = list(self.parameters())
@@ -62,7 +64,7 @@ class BatchedMLP(Ensemble):
         *hidden, (weight, bias) = zip(parameters[: len(self.weights)], parameters[len(self.weights) :], strict=True)
         for hidden_weight, hidden_bias in hidden:
             inputs = self.activation(torch.baddbmm(hidden_bias, hidden_weight, inputs))
-        return torch.baddbmm(bias, weight, inputs)[:, 0]
+        return torch.baddbmm(bias, weight, inputs)[:, self.picked]
 
 
 class OwnEnsemble(Ensemble):

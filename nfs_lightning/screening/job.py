@@ -63,6 +63,6 @@ class Tally:
         self.p_values.append(p_values[np.isfinite(p_values)])
         if job.dashboard.is_live and (update := UPDATES * done // self.total) > self.shown:
             self.shown, seen = update, np.concatenate(self.p_values)
-            q_values = adjust(np.r_[seen, np.ones(self.total - len(seen))], settings.correction)
+            q_values = adjust(seen, settings.correction, self.total)
             figures = {"findings": int((q_values <= settings.fdr).sum()), "inflation": inflation(seen)}
             job.dashboard.progress("variables", done, job.work.team.device, **figures)

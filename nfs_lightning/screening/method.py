@@ -59,7 +59,7 @@ def run_screen(
         background=settings.background != "never",
         share=job.work.team,
     )
-    work = _journalled(resume_dir, data, settings, job)
+    work = journalled(resume_dir, data, settings, job)
     for number, target in enumerate(dataset.responses):
         yield screen_target(data, target, given, settings, replace(job, work=work.within(f"target-{number}")))
 
@@ -111,7 +111,7 @@ def assembled(
     sample = data.sample.to(first.fitted.device)
     references = [Reference(each, Calibration.tuned(each, sample, settings, head), given) for each in conditionings]
     notes = tuple(_notes(data, settings, int((first.family.clipped != first.family.response).sum())))
-    origin, run_id = _origin(data), run_id or new_run_id()
+    origin, run_id = origin_of(data), run_id or new_run_id()
     return ScreenModel(settings, data.target, origin, first.design, given, references, {}, notes, run_id)
 
 
@@ -124,9 +124,9 @@ def calibrated(model: ScreenModel, sample: Tensor, job: Job) -> ScreenModel:
     return replace(model, references=references, facts=facts_of(references))
 
 
-def _origin(data: DiversifiedFactorDataModule) -> Origin:
+def origin_of(data: DiversifiedFactorDataModule) -> Origin:
     dataset, factors = data.dataset, data.factors
-    known = pd.concat([dataset.responses, dataset.covariates], axis=1)
+    known = pd.concat([dataset.responses, dataset.covariates], axis=1) if dataset.covariates.size else dataset.responses
     arrays = factors.projection.cpu(), factors.sketches.cpu(), factors.scree.cpu()
     ids, names = plain(dataset.candidates.ids), dataset.candidates.names
     known = known.loc[:, ~known.columns.duplicated()]
@@ -146,7 +146,7 @@ def _notes(data: DiversifiedFactorDataModule, settings: ScreenSettings, wild: in
         yield "The factor count is at its automatic limit. If the scree shows more, set n_factors."
 
 
-def _journalled(
+def journalled(
     folder: Path | None, data: DiversifiedFactorDataModule, settings: ScreenSettings, job: Job
 ) -> SharedWork:
     """The job's work, kept in a journal in `folder` that is new or from an earlier run of the very same job."""

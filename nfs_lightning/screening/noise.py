@@ -94,8 +94,7 @@ class Noise:
         return torch.where(spread > 1, torch.fmax(tail, guarded), tail)
 
     def is_inflated(self, columns: Columns) -> bool:
-        """Whether the bulk of `columns` is more correlated with the residual than the model allows, by two standard
-        errors. The squared scores are capped, since a few strong effects are findings and no fault of the model."""
+        """Whether the bulk of `columns` is more correlated with the residual than the model allows."""
         residual, freedom, squares = self.residual, self.rows.freedom, []
         shortfall = self.projector.freedom / (residual @ residual)
         for positions in split(np.arange(columns.shape[1]), block_size(len(residual), residual.device)):
@@ -103,11 +102,7 @@ class Noise:
             trends = self.projector.on(block.observed)(block.values).float()
             variances = self.rows.variances(trends[:, None], residual)[:, 0] * shortfall
             squares.append(((trends @ residual).square() / variances)[variances > 1e-8])
-        capped = torch.cat(squares).clamp(max=CAPPED_SQUARE)
-        null = (freedom * special.betaincinv(1 / 2, (freedom - 1) / 2, np.arange(0.5, 2000) / 2000)).clip(
-            max=CAPPED_SQUARE
-        )
-        return bool((capped - (1 + HARMLESS) * null.mean()).sum() > 2 * null.std() * len(capped) ** 0.5)
+        return bool(bulk_is_inflated(torch.cat(squares), freedom))
 
     def null_responses(self, response: Tensor, units: Tensor, draws: Tensor, seed: int) -> Tensor:
         """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with a random sign for
@@ -156,6 +151,14 @@ class Noise:
     @cached_property
     def _capped_variance(self) -> Tensor:
         return self.rows.innovations(self.residual).square().clamp(max=CAPPED_SQUARE).var()
+
+
+def bulk_is_inflated(squares: Tensor, freedom: int) -> Tensor:
+    """Whether squared scores (…, d) are too large by two standard errors. They are capped, since a few strong effects
+    are findings and no fault of the model."""
+    null = (freedom * special.betaincinv(1 / 2, (freedom - 1) / 2, np.arange(0.5, 2000) / 2000)).clip(max=CAPPED_SQUARE)
+    surplus = (squares.clamp(max=CAPPED_SQUARE) - (1 + HARMLESS) * null.mean()).sum(-1)
+    return surplus > 2 * null.std() * squares.shape[-1] ** 0.5
 
 
 class DependentNoise(Noise):

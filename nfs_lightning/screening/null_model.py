@@ -40,7 +40,7 @@ def null_models(
     check_partners(design, settings)
     if settings.stepwise:
         design = replace(design, sharpened=data.sharpened_factors())
-    background = _background(data, settings)
+    background = background_of(data, settings)
     return [
         null_model(design, family, settings, learners, data.sample, background)
         for family in families_of(design, settings)
@@ -70,7 +70,7 @@ def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:
     return pd.factorize(annotations["chromosome"], use_na_sentinel=False)[0] % MOST_CHROMOSOMES
 
 
-def _background(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
+def background_of(data: DiversifiedFactorDataModule, settings: ScreenSettings) -> Kin | None:
     """With no factors the user asks for plain associations, so a background is looked for only if it is forced."""
     always = settings.background == "always"
     is_plain = data.has_plain_rows and settings.serial != "always"

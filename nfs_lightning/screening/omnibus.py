@@ -1,5 +1,6 @@
 """The omnibus: one p-value for a trend, a curve or an interaction with the factors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,15 +45,22 @@ def components(layout: Layout) -> list[Component]:
     ]
 
 
+def level_shares(features: Features, parts: Sequence[Component]) -> np.ndarray:
+    """Each variable's weights (B, C). One that rests on few rows, or has few values, can show little but a trend."""
+    variables = features.variables
+    units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
+    plain = torch.maximum(1 / (1 + (units / HALF_UNITS) ** 2), variables.lumpiness).cpu().numpy()[:, None]
+    weights = (1 - plain) * [part.weight for part in parts]
+    weights[:, :2] += plain * [1 - RANK_SHARE, RANK_SHARE]
+    return weights
+
+
 def omnibus(features: Features) -> Omnibus:
     """Test the parts of the solved regression head, from the same normal equations that fit it."""
     variables, conditioning, parts = features.variables, features.conditioning, components(features.layout)
     known = features.moments, features.covariance, conditioning.excess, features.fed
     test = ScoreTest(conditioning, features.values, features.response, parts, *known)
-    units = variables.resting_rows * min(features.noise.rows.freedom / features.projector.freedom, 1)
-    rare = torch.maximum(1 / (1 + (units / HALF_UNITS) ** 2), variables.lumpiness).cpu().numpy()[:, None]
-    weights = (1 - rare) * [component.weight for component in test.components]
-    weights[:, :2] += rare * [1 - RANK_SHARE, RANK_SHARE]
+    weights = level_shares(features, test.components)
     p_values = test.log_p_values.new_tensor(test.p_values(weights))
 
     shaped = [(place, SHAPES.index(part.shape)) for place, part in enumerate(test.components) if part.shape]

@@ -33,22 +33,14 @@ REMEDY = "Put them in the same order, or give both an id column."
 def run_retest(earlier: ScreenResult, columns: Columns, job: Job, notes: tuple[str, ...] = ()) -> ScreenResult:
     """Test `columns` as the `earlier` screen tested its own. The response and covariates among them are skipped."""
     state, origin = saving.model_state(earlier.model), earlier.model.origin
-    by_position = origin.ids is None or columns.ids is None
-    lacking = 0 if by_position else len(origin.known) - columns.shape[0]
-    columns = align_rows(columns, origin.ids, len(origin.known), origin.stored_rows)
-    if columns.names.equals(pd.RangeIndex(len(columns.names))):
+    are_unnamed = columns.names.equals(pd.RangeIndex(len(columns.names)))
+    columns, row_notes = new_columns(origin, columns)
+    if are_unnamed:
         # Positions are no names: the third new column is not the third old one, so the old ones are told apart.
         state["design"]["owners"] = tuple(
             None if name is None else f"earlier {name}" for name in state["design"]["owners"]
         )
         state["signals"] = {f"earlier {name}": values for name, values in state["signals"].items()}
-    else:
-        if by_position:
-            _check_known_columns(origin, columns)
-            _check_sketches(origin, columns)
-        known = [*origin.known, *origin.labels, *(str(name).rpartition("=")[0] for name in origin.known)]
-        columns = columns.take_columns(np.flatnonzero(~columns.names.isin(known)))
-    require(columns.shape[1], "The new data hold only the response and covariates: there is nothing to test.")
     job.check(columns, earlier.settings)
     model, columns = saving.restore_model(state, job.work.team.device), columns.take_rows(origin.rows)
     _check_head(model, job)
@@ -56,9 +48,22 @@ def run_retest(earlier: ScreenResult, columns: Columns, job: Job, notes: tuple[s
     model = replace(model, references=[reference.using(job.learners) for reference in model.references])
     model = model if model.references else _refitted(model, job)
     result = follow_up(model, columns, sweep(model, columns, job), job)
-    if lacking:
-        notes += (f"The new data lack {lacking} of the checkpoint's rows, which count as gaps.",)
-    return replace(result, remarks=(*notes, *result.remarks))
+    return replace(result, remarks=(*notes, *row_notes, *result.remarks))
+
+
+def new_columns(origin: Origin, columns: Columns) -> tuple[Columns, tuple[str, ...]]:
+    """`columns` on all the rows of the `origin`, less any that were no candidates there; and notes on the rows."""
+    by_position = origin.ids is None or columns.ids is None
+    lacking = 0 if by_position else len(origin.known) - columns.shape[0]
+    columns = align_rows(columns, origin.ids, len(origin.known), origin.stored_rows)
+    if not columns.names.equals(pd.RangeIndex(len(columns.names))):
+        if by_position:
+            _check_known_columns(origin, columns)
+            _check_sketches(origin, columns)
+        known = [*origin.known, *origin.labels, *(str(name).rpartition("=")[0] for name in origin.known)]
+        columns = columns.take_columns(np.flatnonzero(~columns.names.isin(known)))
+    require(columns.shape[1], "The new data hold only the response and covariates: there is nothing to test.")
+    return columns, (f"The new data lack {lacking} of the checkpoint's rows, which count as gaps.",) * bool(lacking)
 
 
 def _check_head(model: ScreenModel, job: Job) -> None:

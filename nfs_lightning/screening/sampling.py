@@ -39,17 +39,41 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Condit
     def sandwiches(features: Features) -> Measures:
         line = features.values[:, 0]
         errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
-        whitening, kept, _ = whiten(features.products, components(features.layout), line.shape[1])
-        whitened = whitening @ features.values
-        weights = kept / whitened.square().square().sum(2).clamp(min=1e-12)
+        whitened, weights = _whitened(features)
         return {"ratios": features.noise.rows.variances(whitened, errors) * weights, "weights": weights}
 
-    testable, n = Variables(standardise(sample), conditioning.projector).status_codes == 0, sample.shape[1]
-    measures = over_sample(topped_up(sample[testable], conditioning), conditioning, sandwiches)
-    ratios, weights = (values.sum(0).to(sample.device) for values in measures.values())
+    return with_excess(conditioning, *_totals(conditioning, sample, sandwiches))
+
+
+def mean_feature_squares(conditioning: Conditioning, sample: Tensor) -> Tensor:
+    """The same features' squares (K, n), summed likewise. Any residual's averaged sandwich follows from them."""
+
+    def squares(features: Features) -> Measures:
+        whitened, weights = _whitened(features)
+        return {"squares": whitened.square() * weights[..., None]}
+
+    return _totals(conditioning, sample, squares)[0]
+
+
+def with_excess(conditioning: Conditioning, ratios: Tensor, weights: Tensor) -> Conditioning:
+    """From each feature's (K,) weighted sum of sandwiches over modelled variances, and the sum of its weights."""
+    n = len(conditioning.fitted)
     excess = (ratios + n * ratios[0] / weights[0]) / (weights + n)
     least = conditioning.family.least_variance(conditioning.fitted, conditioning.projector.freedom)
     return replace(conditioning, excess=excess.clamp(min=min(least, 1)) * conditioning.design.overfit)
+
+
+def _whitened(features: Features) -> tuple[Tensor, Tensor]:
+    """The features (B, K, n) as the omnibus tests them, and the rows (B, K) that each rests on."""
+    whitening, kept, _ = whiten(features.products, components(features.layout), features.values.shape[2])
+    whitened = whitening @ features.values
+    return whitened, kept / whitened.square().square().sum(2).clamp(min=1e-12)
+
+
+def _totals(conditioning: Conditioning, sample: Tensor, measure: Callable[[Features], Measures]) -> list[Tensor]:
+    testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
+    measures = over_sample(topped_up(sample[testable], conditioning), conditioning, measure)
+    return [values.sum(0).to(sample.device) for values in measures.values()]
 
 
 def topped_up(sample: Tensor, conditioning: Conditioning) -> Tensor:

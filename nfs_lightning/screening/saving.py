@@ -41,17 +41,21 @@ def model_state(model: ScreenModel) -> State:
 
 
 def restore_model(state: State, device: torch.device) -> ScreenModel:
-    settings, given, origin = ScreenSettings(**state["settings"]), GIVEN[state["given"]], state["origin"]
-    labels = {name: torch.as_tensor(origin[name]).numpy() for name in ("stored_rows", "rows")}
-    labels["names"] = pd.Index(origin["names"], tupleize_cols=False)
+    settings, given = ScreenSettings(**state["settings"]), GIVEN[state["given"]]
     design, references = restore_design(on_device(state["design"], device)), []
     for saved in state["references"]:
         conditioning = restore_conditioning(on_device(saved["conditioning"], device), design)
         references.append(Reference(conditioning, Calibration(settings, **saved["calibration"]), given))
     stored = {name: state[name] for name in MODEL}
     return ScreenModel(
-        settings, origin=Origin(**origin | labels), design=design, given=given, references=references, **stored
+        settings, origin=restore_origin(state["origin"]), design=design, given=given, references=references, **stored
     )
+
+
+def restore_origin(state: State) -> Origin:
+    places: State = {name: torch.as_tensor(state[name]).numpy() for name in ("stored_rows", "rows")}
+    places["names"] = pd.Index(state["names"], tupleize_cols=False)
+    return Origin(**state | places)
 
 
 def from_format_1(state: State) -> State:

@@ -63,7 +63,7 @@ class TrunkNet(EnsembleNet):
     def prediction(self) -> Prediction:
         parts = torch.arange(self.inputs.shape[1], device=self.device).split(CHECKED_ROWS)
         self._follow_device().eval()
-        values = torch.cat([self._out_of_fold(rows) for rows in parts])
+        values = torch.cat([self._out_of_fold(rows) for rows in parts], -1)
         return Prediction(self.loss.unit * values.double(), tuple(self.history))
 
     def predict_step(self, batch: Any) -> Tensor:
@@ -146,11 +146,10 @@ class NeuralTrunk:
         if not len(design.inputs):
             return Prediction(torch.zeros_like(design.response))
         net = TrunkNet(design, self.network, LEARNING_RATE, seed=self.seed, family=family)
-        steps = _default_steps(len(design.response)) if self.steps == "auto" else self.steps
-        net.train_alone(self.trainer, design.response.device, steps, self.seed)
+        net.train_alone(self.trainer, design.response.device, steps_for(len(design.response), self.steps), self.seed)
         return net.prediction()
 
 
-def _default_steps(n: int) -> int:
+def steps_for(n: int, wanted: int | Literal["auto"]) -> int:
     """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
-    return min(1500, round(5.5 * max(n, 400) ** 0.5))
+    return min(1500, round(5.5 * max(n, 400) ** 0.5)) if wanted == "auto" else wanted

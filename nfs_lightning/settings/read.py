@@ -11,7 +11,7 @@ from nfs_lightning.settings.declaration import Settings, option, require
 class ReadingSettings(Settings):
     """Where a field takes several names, one name alone or a list is accepted too."""
 
-    target: tuple[str, ...] = option((), "The response column, or several.")
+    target: tuple[str, ...] = option((), "The response column, or several: names, or patterns such as 'ARHG*'.")
     event: str | None = option(None, "If the target is a time: the column that is 1 for an event, and 0 if censored.")
     exclude: tuple[str, ...] = option((), "Columns to leave out: names, or patterns such as 'drug_*'.")
     condition_on: tuple[str, ...] = option((), "Columns to hold fixed as known covariates.")

@@ -48,6 +48,13 @@ class DesignSettings(Settings):
 
 
 @dataclass(frozen=True)
+class ResponseSettings(Settings):
+    response_annotations: str | None = option(
+        None, "A table with a row per response, such as its chromosome and position."
+    )
+
+
+@dataclass(frozen=True)
 class RetestSettings(Settings):
     join: bool = option(False, "Report the checkpoint's variables too, with q-values over both.")
     head: str | None = option(None, "If the screen's heads were your own network, that network, as module:Class.")

@@ -1,7 +1,7 @@
 """Settings of the screening test."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from nfs_lightning.settings.declaration import Settings, option, require
@@ -104,3 +104,25 @@ class ScreenSettings(NetworkSettings):
             "Quantile, stepwise and higher-order tests need calibration='pooled'.",
         )
         require(not (self.quantile and higher_order), "Curvature and interaction are tests of the mean: drop quantile.")
+
+
+FOR_MANY = ("n_factors", "family", "fdr", "correction", "serial", "background", "clip_outliers", "trunk_steps", "seed")
+NOT_FOR_MANY = tuple(declared.name for declared in fields(ScreenSettings) if declared.name not in FOR_MANY)
+
+
+@dataclass(frozen=True)
+class ManySettings(ScreenSettings):
+    """Those of a screen that many responses can share, and which pairs are tested and kept."""
+
+    threshold: float | Literal["auto"] = option(
+        "auto", "Keep the pairs with a p-value up to this. auto: 0.0001, or more where the pairs are few."
+    )
+    window: float | None = option(None, "Pair each response only with the variables this near it on its chromosome.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in NOT_FOR_MANY:
+            require(getattr(self, name) == getattr(ScreenSettings, name), f"{name} is for a screen of one response.")
+        require(self.family != "classes", "Several classes are for a screen of one response.")
+        require(self.threshold == "auto" or 0 < self.threshold <= 1, "threshold must be a p-value above 0.")
+        require(self.window is None or self.window >= 0, "window must not be negative.")

@@ -1,0 +1,1 @@
+"""Screening many responses at once. Start at `many_method.py`."""
