@@ -17,6 +17,7 @@ from nfs_lightning.screening.factor_count import (
     factor_limit,
     spread_and_folds,
 )
+from nfs_lightning.screening.variables import row_keys
 from nfs_lightning.settings.declaration import require
 
 SEGMENTS = 8
@@ -107,7 +108,7 @@ def sketch(values: Tensor) -> Tensor:
     """For standardised `values` (B, n): the kurtosis, which ignores row order, then a checksum per run of rows."""
     n = values.shape[1]
     weights = values.new_zeros(n, SEGMENTS)
-    weights[torch.arange(n), segment_of_rows(n)] = torch.arange(n, dtype=torch.float64).square().sin().to(values)
+    weights[torch.arange(n), segment_of_rows(n)] = row_keys(values)
     kurtosis = torch.linalg.vector_norm(values.square(), dim=1, keepdim=True).square() / n
     return torch.cat([kurtosis, values @ weights], dim=1)
 

@@ -126,11 +126,10 @@ def calibrated(model: ScreenModel, sample: Tensor, job: Job) -> ScreenModel:
 
 def origin_of(data: DiversifiedFactorDataModule) -> Origin:
     dataset, factors = data.dataset, data.factors
-    known = pd.concat([dataset.responses, dataset.covariates], axis=1) if dataset.covariates.size else dataset.responses
+    known = pd.DataFrame(dict(dataset.covariates.items()) | {data.target: dataset.responses[data.target]})
     arrays = factors.projection.cpu(), factors.sketches.cpu(), factors.scree.cpu()
-    ids, names = plain(dataset.candidates.ids), dataset.candidates.names
-    known = known.loc[:, ~known.columns.duplicated()]
-    return Origin(ids, dataset.candidates.stored_rows, data.rows, known, names, *arrays, dataset.labels)
+    ids, names, labels = plain(dataset.candidates.ids), dataset.candidates.names, (*dataset.labels, *dataset.responses)
+    return Origin(ids, dataset.candidates.stored_rows, data.rows, known, names, *arrays, labels)
 
 
 def _notes(data: DiversifiedFactorDataModule, settings: ScreenSettings, wild: int) -> Iterator[str]:

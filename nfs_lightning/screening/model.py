@@ -25,14 +25,14 @@ class Origin:
     rows: np.ndarray
     """The places of the rows that are tested."""
     known: pd.DataFrame
-    """The responses and covariates, on all rows."""
+    """The response and covariates, on all rows."""
     names: pd.Index
     """The columns that the factors came from; `projection` and `sketches` have a row for each."""
     projection: Tensor
     sketches: Tensor
     scree: Tensor
     labels: tuple[Hashable, ...] = ()
-    """The names of the other columns that were no candidates: events, clusters, fixed effects and weights."""
+    """The names of the other columns that were no candidates: responses, events, clusters, fixed effects and weights."""
 
 
 @dataclass(frozen=True)

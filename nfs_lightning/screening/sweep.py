@@ -15,8 +15,10 @@ from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.shared_work import Measures
 from nfs_lightning.screening import higher_order, saving, sets
+from nfs_lightning.screening.calibration import Calibration
 from nfs_lightning.screening.effect_curves import effect_curves
 from nfs_lightning.screening.effects import effects
+from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.job import Job, Tally
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
@@ -57,24 +59,10 @@ def measure(reference: Reference, values: Tensor) -> Measures:
     """Every column of the table for variables (B, n), with `shape` and `status` as codes."""
     features, calibration = reference.features_of(values), reference.calibration
     variables, settings, tested = features.variables, calibration.settings, omnibus(features)
-    score, tilt_scale = calibration.score(features)
-    fixed, sup, square = calibration.statistics(features, score, tilt_scale, features.response)
-    kept = 1.0 if features.fed is None else unbiased_share(score.values, features.response, features.fed)
-    kept = kept / reference.conditioning.design.overfit**0.5
-    statistics = Statistics(kept * fixed, kept * sup, kept**2 * square)
-
-    # A variable with no derivative gets a linear head, for which all three statistics are the trend's.
-    trend_p = tested.trend_log_p_values.exp().clamp(min=SMALLEST_P)
-    trend = -torch.special.ndtri(trend_p / 2)
-    columns, p_values = {}, {}
-    for (name, statistic), linear in zip(statistics._asdict().items(), (trend, trend, trend.square()), strict=True):
-        columns[f"stat_{name}"] = torch.where(variables.has_derivative, statistic, linear)
-        p_values[f"p_{name}"] = torch.where(variables.has_derivative, calibration.p_values(name, statistic), trend_p)
-
+    columns = _paper_columns(features, calibration, tested.trend_log_p_values.exp().clamp(min=SMALLEST_P))
     share = calibration.head.omnibus_share if calibration.pools else 1.0
-    combined = with_second_opinion(tested.p_values.cpu(), p_values["p_sup"].cpu(), share)
-    columns = {"p_value": trend_p.new_tensor(combined)} | columns
-    columns |= p_values | effects(features)
+    combined = with_second_opinion(tested.p_values.cpu(), columns["p_sup"].cpu(), share)
+    columns = {"p_value": tested.p_values.new_tensor(combined)} | columns | effects(features)
     if settings.curvature:
         columns["p_curvature"] = higher_order.curvature(features, calibration.bandwidth)
     if settings.interact_with:
@@ -82,6 +70,23 @@ def measure(reference: Reference, values: Tensor) -> Measures:
     columns = {name: variables.where_tested(values.double()) for name, values in columns.items()}
     columns |= {"shape": tested.shapes, "n": variables.count.long(), "status": variables.status_codes}
     return {name: values.cpu() for name, values in columns.items()}
+
+
+def _paper_columns(features: Features, calibration: Calibration, trend_p: Tensor) -> Measures:
+    """The three statistics and their p-values. A variable with no derivative gets a linear head, for which all three
+    are the trend's, so a block of genotypes fits no heads."""
+    trend, has_derivative = -torch.special.ndtri(trend_p / 2), features.variables.has_derivative
+    statistics = linear = Statistics(trend, trend, trend.square())
+    if has_derivative.any():
+        score, tilt_scale = calibration.score(features)
+        fixed, sup, square = calibration.statistics(features, score, tilt_scale, features.response)
+        kept = 1.0 if features.fed is None else unbiased_share(score.values, features.response, features.fed)
+        kept = kept / features.conditioning.design.overfit**0.5
+        statistics = Statistics(kept * fixed, kept * sup, kept**2 * square)
+    named = statistics._asdict().items()
+    return {f"stat_{name}": each.where(has_derivative, getattr(linear, name)) for name, each in named} | {
+        f"p_{name}": calibration.p_values(name, each).where(has_derivative, trend_p) for name, each in named
+    }
 
 
 def with_second_opinion(omnibus_p_values: Any, p_values: Any, share: float) -> np.ndarray:

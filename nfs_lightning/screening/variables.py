@@ -81,7 +81,12 @@ class Variables:
 
 def checksums(values: Tensor) -> Tensor:
     """A number (B,) that knows each standardised variable (B, n) again, whatever its units and sign."""
-    return (values @ torch.arange(values.shape[1]).to(values).square().sin()).abs()
+    return (values @ row_keys(values)).abs()
+
+
+def row_keys(values: Tensor) -> Tensor:
+    """Weights (n,) for the rows of `values` (B, n) that follow no pattern in any data."""
+    return torch.arange(values.shape[1]).to(values).square().sin()
 
 
 def is_categorical(columns: Columns) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import nfs_lightning as nfs
 from benchmarks.command_line import PROGRAM, run_command, write_csv
@@ -59,9 +60,18 @@ def _options(simulate: Callable, time: Timer, options: Options) -> Timings:
     }
     for name, settings in variants.items():
         yield name, time(partial(screen, **settings))
+    responses = {
+        "Two classes": {"y": data.y > data.y.median()},
+        "Three classes": {"y": pd.qcut(data.y, 3, ["low", "middle", "high"])},
+        "Censored times": {"y": np.exp(data.y), "event": np.arange(len(data.y)) % 3 > 0},
+        "Given confounders": {"y": data.y, "given": "confounders"},
+    }
+    for name, arguments in responses.items():
+        yield name, time(partial(options.screen, data.X, **arguments))
     scenarios = {
         f"Clusters of {CLUSTER_SIZE} rows": "clustered",
         "Serial correlation": "serial",
+        "Genotypes": "genotypes",
         "Gaps in every column": "gaps",
     }
     for name, scenario in scenarios.items():
@@ -75,6 +85,10 @@ def _other_calls(simulate: Callable, time: Timer, options: Options, folder: Path
     rows, columns, retested = options.pick((1000, 20, 1000), (100, 5, 10))
     few, data, checkpoint = simulate(n=rows, d=columns), simulate(), folder / "model.ckpt"
     yield f"Few variables, {shape(rows, columns)}", time(lambda: options.screen(few.X, few.y))
+    x, count = data.X.to_numpy(), options.pick(400, 4)
+    many = x[:, :count] + np.random.default_rng(0).normal(size=(len(x), count))
+    yield f"`screen_many`, {count} responses", time(lambda: nfs.screen_many(x, many, accelerator=options.accelerator))
+    yield "The same pairs, by one matrix product with no test", time(lambda: x.T @ many)
     yield "Select", time(lambda: options.select(data.X, data.y))
     yield "ScreenSelector.fit", time(lambda: options.screen_selector(data.X, data.y))
     yield "QuantileSelector.fit", time(lambda: options.quantile_selector(data.X, data.y))

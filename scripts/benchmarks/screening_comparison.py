@@ -69,8 +69,8 @@ def run(options: Options) -> Table:
         f"shapes of effect, at strength {STRENGTH}. Power is at level {POWER_LEVEL}, ± a standard error.",
         f"Time, and memory beyond the data: the first columns of one data set of {shape(rows, wide)}, after a warm-up. "
         "Our time includes the factors and the calibration. The peers are given our factors for nothing.",
-        "dcor, DoubleML and hidimstat run in a process for each thread. Those that adjust share one cross-fitted "
-        "support vector regression of y on the factors, and fit each column linearly, as is true here.",
+        "dcor, DoubleML, hidimstat and the trees run in a process for each thread. Those that adjust share one "
+        "cross-fitted support vector regression of y on the factors, and fit each column linearly, as is true here.",
         "dcor gives no p-values: its cut-off is read from the null columns, which a user would not know.",
         _arithmetic(timed, costs[0], options),
     ]
@@ -87,6 +87,8 @@ def _methods(options: Options) -> list[Method]:
         Method("nfs-lightning, deep heads", partial(ours, head="deep"), data_sets=4, timed_columns=4000),
         Method("One Trainer per network", train_networks, data_sets=0, timed_columns=options.pick(8, 1)),
         Method("Linear test given the factors", peers.linear_test),
+        Method("Spline F test given the factors", peers.spline_test),
+        Method("Projected covariance, boosted trees", peers.projected_covariance, data_sets=16, **few),
         Method("dcor ranking", peers.distance_ranking, "dcor", gives_p_values=False),
         Method("dcor ranking of residuals", peers.adjusted_distance_ranking, "dcor", gives_p_values=False),
         Method("DoubleML, partially linear", peers.double_machine_learning, "doubleml", **few),

@@ -10,11 +10,12 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy import stats
 from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.svm import SVR
 
-DISTILLED_TOGETHER = 8
+DISTILLED_TOGETHER, SPLINE_TERMS = 8, 5
 
 
 def linear_test(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -23,6 +24,24 @@ def linear_test(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray
     correlation = residual @ own / np.sqrt(np.einsum("ij,ij->j", own, own) * (residual @ residual))
     freedom = len(y) - factors.shape[1] - 2
     return 2 * stats.t.sf(np.abs(correlation) * np.sqrt(freedom / (1 - correlation**2)), freedom)
+
+
+def spline_test(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The F test of a cubic spline in each column's own part, on what a kernel machine in the factors leaves of y."""
+    own, residual = _beyond(factors, x), _beyond(factors, y - _factor_effect(y, factors))
+    freedom, explained = len(y) - factors.shape[1] - 1 - SPLINE_TERMS, []
+    for some in np.array_split(own / own.std(0), math.ceil(x.shape[1] / 200), axis=1):
+        knots = np.quantile(some, np.linspace(0, 1, SPLINE_TERMS - 1)[1:-1], axis=0)
+        terms = np.stack([some, some**2, some**3, *(np.maximum(some - knot, 0) ** 3 for knot in knots)], 2)
+        terms = _beyond(factors, terms.reshape(len(y), -1)).reshape(terms.shape).transpose(1, 2, 0)
+        scores = terms @ residual
+        explained.append((scores * np.linalg.solve(terms @ terms.transpose(0, 2, 1), scores[..., None])[..., 0]).sum(1))
+    share = np.concatenate(explained) / (residual @ residual)
+    return stats.f.sf(share / (1 - share) * freedom / SPLINE_TERMS, SPLINE_TERMS, freedom)
+
+
+def projected_covariance(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return _on_all_cores(_projected_covariances, _beyond(factors, x), y - _factor_effect(y, factors), factors)
 
 
 def distance_ranking(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -39,6 +58,23 @@ def double_machine_learning(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -
 
 def distilled_randomisation(x: np.ndarray, y: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return _on_all_cores(_distilled_tests, x, y - _factor_effect(y, factors), factors)
+
+
+def _projected_covariances(own: np.ndarray, residual: np.ndarray, factors: np.ndarray) -> list[float]:
+    """Lundborg and others' test: boosted trees learn an effect on one half of the rows, and the other half scores it.
+
+    The effect's mean given the factors is taken over shuffled own parts. Both ways round are joined by Bonferroni.
+    """
+    halves, shuffles = np.array_split(np.arange(len(residual)), 2), np.random.default_rng(0).random((8, len(residual)))
+
+    def one_way(column: np.ndarray, learnt: np.ndarray, scored: np.ndarray) -> float:
+        trees = GradientBoostingRegressor(n_estimators=30).fit(np.c_[factors, column][learnt], residual[learnt])
+        columns = column, *column[shuffles.argsort()]
+        real, *shuffled = (trees.predict(np.c_[factors, each][scored]) for each in columns)
+        terms = residual[scored] * (real - np.mean(shuffled, 0))
+        return stats.norm.sf(terms.sum() / max(np.linalg.norm(terms), 1e-9))
+
+    return [min(2 * min(one_way(column, *halves), one_way(column, *halves[::-1])), 1) for column in own.T]
 
 
 def _distance_correlations(x: np.ndarray, y: np.ndarray) -> list[float]:

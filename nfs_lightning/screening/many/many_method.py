@@ -64,7 +64,7 @@ def run_many(
     hits, tested, batches = _over_batches(_batches(dataset), fit, windows, settings, job)
 
     # 3. q-values over all the pairs, and a p-value for each response.
-    origin = replace(origin_of(data), known=dataset.covariates, labels=(*dataset.labels, *dataset.responses))
+    origin = replace(origin_of(data), known=dataset.covariates)
     model = ManyModel(settings, origin, annotations, batches, dataset.notes, run_id)
     return ManyResult.of(hits, tested, model, dataset.candidates, _threshold(windows, settings), _left_out(windows))
 
