@@ -16,6 +16,8 @@ from nfs_lightning.runtime.sharding import Team
 
 Measures = dict[str, Tensor]
 """Named tensors on the CPU, each with a row for every item."""
+MOST_BLOCKS = 256
+"""A long job's blocks each take several steps. Each block costs a file, and its small results fragment the heap."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class SharedWork:
         team, blocks = self.team, self.recalled(f"{name}-*")
         pending = np.setdiff1d(np.arange(count), [place for block in blocks for place in block["places"].tolist()])
         cores = cores_for(team.device) if on_cores else 1
-        fitting, mine, done = _WithinMemory(step, size), [], count - len(pending)
+        fitting, mine, done = _WithinMemory(step, math.ceil(size / cores)), [], count - len(pending)
+        size *= math.ceil(count / size / MOST_BLOCKS)
 
         def do_block(places: np.ndarray) -> State:
             parts = np.array_split(places, min(cores, len(places)))

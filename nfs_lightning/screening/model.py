@@ -32,7 +32,7 @@ class Origin:
     sketches: Tensor
     scree: Tensor
     labels: tuple[Hashable, ...] = ()
-    """The names of the other columns that were no candidates: responses, events, clusters, fixed effects and weights."""
+    """The names of other columns that were no candidates: responses, events, clusters, fixed effects and weights."""
 
 
 @dataclass(frozen=True)
