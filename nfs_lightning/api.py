@@ -221,7 +221,6 @@ def select(
     cluster: Any = None,
     absorb: Any = None,
     weights: Any = None,
-    annotations: Any = None,
     layer: str | None = ReadingSettings.layer,
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
@@ -242,7 +241,7 @@ def select(
     chosen = SelectSettings.from_keywords(settings)
     reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
+    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, reading=reading, **held)
     for target, classes in dataset.classes.items():
         raise InputError(f"select needs numbers or two levels, but {quoted(target)} holds {listed(classes)}.")
 

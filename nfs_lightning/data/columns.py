@@ -92,11 +92,13 @@ def column_blocks(n_rows: int, n_columns: int) -> list[np.ndarray]:
     return np.split(np.arange(n_columns), range(step, n_columns, step))
 
 
-def annotated(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """`table`, with a row for each of `columns`, and their annotations. One that repeats a name is told apart."""
+def annotated(table: pd.DataFrame, columns: Columns, reserved: Iterable[str] = ()) -> pd.DataFrame:
+    """`table`, with a row for each of `columns`, and their annotations. One with a name that the table has, or that is
+    `reserved` for it, gets a suffix."""
     if columns.annotations is None:
         return table
-    return table.join(columns.annotations.set_axis(table.index), rsuffix="_annotation")
+    renamed = columns.annotations.rename(columns={name: f"{name}_annotation" for name in (*table, *reserved)})
+    return table.join(renamed.set_axis(table.index))
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

@@ -29,6 +29,7 @@ from nfs_lightning.screening.screen_result import ScreenResult, with_q_values
 from nfs_lightning.screening.stepwise import independent_signals
 from nfs_lightning.screening.variables import STATUSES, is_categorical
 
+OPTIONAL_COLUMNS = ("class", "quantile", "independent", "p_independent", "accounted_by", "p_curvature", "p_interaction")
 CURVES_KEPT = range(30, 501)
 """A result holds the curves of its findings, within these limits."""
 
@@ -120,7 +121,7 @@ def follow_up(model: ScreenModel, columns: Columns, table: pd.DataFrame, job: Jo
     if len(pairs):
         pair_table = with_q_values(sets.pair_table(references, columns, pairs, work), settings)
     curves = work.team.by_leader(lambda: effect_curves(references, columns, drawn))
-    table = annotated(table, columns)
+    table = annotated(table, columns, OPTIONAL_COLUMNS)
     on_cpu = saving.restore_model(saving.model_state(model), torch.device("cpu"))
     return ScreenResult(table, on_cpu, curves, _history(model), group_table, pair_table, tuple(notes))
 

@@ -159,6 +159,13 @@ def test_an_independent_job_logs_whatever_its_rank(data, inside, monkeypatch):
     assert rank_zero_only.rank == 3
 
 
+def test_the_others_wait_for_a_leader_that_works_alone_for_days(inside, monkeypatch):
+    inside(task(1, 2))
+    monkeypatch.setattr(rank_zero_only, "rank", 0)
+    monkeypatch.setattr(sharding.Fabric, "launch", lambda fabric, job: fabric.strategy._timeout)
+    assert sharding.launch(None, DeviceSettings("cpu", 2)).days >= 7
+
+
 def test_a_stray_hpc_checkpoint_is_ignored(data, inside):
     inside(task(0, 1))
     Path("hpc_ckpt_1.ckpt").write_text("of another job")

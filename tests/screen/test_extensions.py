@@ -127,3 +127,16 @@ def test_the_global_p_value_holds_its_level(screen):
     result = screen(data.X, data.y, null_draws=4096)
     parts = [replace(result, table=result.table[start : start + 10]).p_global for start in range(0, 2000, 10)]
     assert 0.015 <= rejected(parts) <= 0.09
+
+
+def test_annotations_join_the_table_and_take_no_name_of_its_own(data, screen):
+    known = pd.DataFrame({"class": "kinase", "n": 7, "band": "p13"}, data.X.columns)
+    table = screen(data.X, data.y, annotations=known).table
+    assert table.iloc[0][["class_annotation", "n_annotation", "band", "n"]].tolist() == ["kinase", 7, "p13", 300]
+
+
+def test_a_checkpoint_holds_its_own_response_alone(data, screen):
+    frame = data.X.assign(first=data.y, second=-data.y)
+    first = screen(frame, ["first", "second"])["first"]
+    assert list(first.model.origin.known) == ["first"]
+    assert list(nfs.retest(first, frame.iloc[:, -3:]).table.index) == [data.X.columns[-1]]
