@@ -72,12 +72,19 @@ class FabricTeam(Team):
     def by_leader(self, job: Callable[[], Value]) -> Value:
         values: list[Any] = list(self.work(lambda _: job(), [None])) or [None]
         distributed.broadcast_object_list(values)
+        _settle()
         return values[0]
 
     def gather(self, values: list[Value]) -> list[Value]:
         shares: list[Any] = [None] * self.size
         distributed.all_gather_object(shares, values)
+        _settle()
         return [value for share in shares for value in share]
+
+
+def _settle() -> None:
+    """Wait while gloo's threads free an exchange's tensors. To do so as the interpreter exits would abort it."""
+    distributed.barrier()
 
 
 def lone_device(settings: DeviceSettings) -> torch.device:

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
-from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.repeats import FEWEST_CLUSTERS
 from nfs_lightning.inference.autoregression import are_random_walks, are_serial
 from nfs_lightning.inference.dependence import cluster_codes
@@ -28,6 +27,7 @@ from nfs_lightning.screening.design import SPARE_ROWS, Design
 from nfs_lightning.screening.factor_count import can_carry_background
 from nfs_lightning.screening.factors import Factors, estimate_factors, skewed_right
 from nfs_lightning.screening.family_choice import outcomes
+from nfs_lightning.screening.outside_factors import projection_matrix, same_columns
 from nfs_lightning.screening.projector import orthonormal_basis
 from nfs_lightning.screening.volatility import VOLATILITY_COLUMNS, shared_volatility
 from nfs_lightning.settings.declaration import require
@@ -87,7 +87,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         require(0 <= held_out < 1, f"held_out must be a share of the rows, below 1, not {held_out}.")
         self.share, self.n_factors, self.block_size = share or Share(), n_factors, block_size
         self.held_out, self.seed, self.serial = held_out, seed, serial
-        n, d = self.dataset.candidates.shape
+        (n, d), names = self.dataset.candidates.shape, self.dataset.candidates.names
         self.has_plain_rows = self.dataset.clusters is self.dataset.absorbed is self.dataset.weights is None
         self.unwanted_only = unwanted_only
         self.allows_background = background and not unwanted_only and self.has_plain_rows and can_carry_background(n, d)
@@ -97,8 +97,8 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         self.reserved = np.sort(np.random.default_rng(seed).permutation(n)[:reserved_rows])
         self.source = self.dataset.candidates.take_rows(self.reserved) if reserved_rows else None
         if unlabelled is not None:
-            self.source = self._same_columns(as_columns(unlabelled))
-        self.projection = None if projection is None else self._projection_matrix(projection)
+            self.source = same_columns(unlabelled, names)
+        self.projection = None if projection is None else projection_matrix(projection, names, self.share.device)
         self._choose(self.dataset.responses.columns[0])
 
     def for_target(self, target: Hashable) -> Self:
@@ -285,20 +285,3 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
 
     def _tensor(self, table: pd.DataFrame | pd.Series) -> Tensor:
         return torch.tensor(table.to_numpy(np.float64), device=self.share.device)
-
-    def _same_columns(self, other: Columns, what: str = "The unlabelled data") -> Columns:
-        """`other` with the candidates' columns: by name, or by position where either side has no names."""
-        names = self.dataset.candidates.names
-        unnamed = any(labels.equals(pd.RangeIndex(len(labels))) for labels in (names, other.names))
-        if unnamed and len(names) == len(other.names):
-            return other
-        places = other.names.get_indexer(names)
-        lacking = names[places < 0]
-        require(lacking.empty, f"{what} lack {len(lacking)} of the candidates, such as {list(lacking[:3])}.")
-        return other.take_columns(places)
-
-    def _projection_matrix(self, projection: Any) -> Tensor:
-        by_variable = projection.T if isinstance(projection, pd.DataFrame) else np.atleast_2d(np.asarray(projection).T)
-        weights = self._same_columns(as_columns(by_variable), "The projection's rows").read().T
-        require(np.isfinite(weights).all(), "The projection has gaps: every variable needs a weight on every factor.")
-        return torch.tensor(weights, device=self.share.device)

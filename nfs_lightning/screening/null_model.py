@@ -59,7 +59,7 @@ def null_model(
     if not settings.trunk:
         return unconditioned(design, family, settings.seed)
     conditioning = condition(design, family, learners.trunk_of(settings), settings.serial, background, settings.seed)
-    return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample)
+    return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample, settings.block_size)
 
 
 def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:

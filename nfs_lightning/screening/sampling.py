@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,18 +18,22 @@ from nfs_lightning.screening.omnibus import components
 from nfs_lightning.screening.score_test import whiten
 from nfs_lightning.screening.variables import Variables
 
+Measure = Callable[[Features], Measures]
+Size = int | Literal["auto"]
 
-def over_sample(sample: Tensor, conditioning: Conditioning, measure: Callable[[Features], Measures]) -> Measures:
+
+def over_sample(sample: Tensor, conditioning: Conditioning, measure: Measure, size: Size = "auto") -> Measures:
     """The measures of every column of `sample` (·, n), on the CPU."""
 
     def step(places: np.ndarray) -> Measures:
         measures = measure(Features(standardise(sample[places]), conditioning))
         return {name: values.cpu() for name, values in measures.items()}
 
-    return SharedWork(Team(sample.device)).over("sample", len(sample), features_at_once(conditioning), step, True)
+    size = features_at_once(conditioning) if size == "auto" else size
+    return SharedWork(Team(sample.device)).over("sample", len(sample), size, step, on_cores=True)
 
 
-def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Conditioning:
+def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: Size) -> Conditioning:
     """Mend what the model of the variance misses, by each feature's sandwich averaged over a `sample` (·, n).
 
     Features are taken as the omnibus tests them, each given those before it, and count by the rows that they rest on.
@@ -42,7 +47,7 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor) -> Condit
         whitened, weights = _whitened(features)
         return {"ratios": features.noise.rows.variances(whitened, errors) * weights, "weights": weights}
 
-    return with_excess(conditioning, *_totals(conditioning, sample, sandwiches))
+    return with_excess(conditioning, *_totals(conditioning, sample, sandwiches, size))
 
 
 def mean_feature_squares(conditioning: Conditioning, sample: Tensor) -> Tensor:
@@ -70,9 +75,9 @@ def _whitened(features: Features) -> tuple[Tensor, Tensor]:
     return whitened, kept / whitened.square().square().sum(2).clamp(min=1e-12)
 
 
-def _totals(conditioning: Conditioning, sample: Tensor, measure: Callable[[Features], Measures]) -> list[Tensor]:
+def _totals(conditioning: Conditioning, sample: Tensor, measure: Measure, size: Size = "auto") -> list[Tensor]:
     testable = Variables(standardise(sample), conditioning.projector).status_codes == 0
-    measures = over_sample(topped_up(sample[testable], conditioning), conditioning, measure)
+    measures = over_sample(topped_up(sample[testable], conditioning), conditioning, measure, size)
     return [values.sum(0).to(sample.device) for values in measures.values()]
 
 

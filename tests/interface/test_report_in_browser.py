@@ -255,3 +255,13 @@ def test_without_scripts_the_findings_and_plots_still_show(browser, selected):
     assert "linear_0" in page.inner_text("#findings")
     assert page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True] * 4
     page.close()
+
+
+def test_the_page_of_many_responses_is_readable_and_searches_its_pairs(visit, frame):
+    result = nfs.screen_many(frame.rename(columns=AWKWARD), [AWKWARD["y"], "x9", "x10"])
+    page = visit(result)
+    assert_readable(page)
+    set_width(page, "desktop")
+    page.fill("#hits input", "基因")
+    assert page.locator("#hits tbody tr").count() == (result.hits["variable"] == AWKWARD["linear_1"]).sum() > 0
+    assert page.locator("#responses tbody tr").count() == 3
