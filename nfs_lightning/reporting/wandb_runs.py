@@ -38,12 +38,13 @@ def wandb_run(
         variables["WANDB_RUN_ID"] = f"{os.environ['WANDB_RUN_ID']}-{number}"
     if "WANDB_SWEEP_PARAM_PATH" in os.environ:
         variables["WANDB_SWEEP_PARAM_PATH"] = str(Path(os.environ["WANDB_SWEEP_PARAM_PATH"]).absolute())
-    mode = settings.wandb
+    mode = settings.wandb if settings.makes_wandb_runs else "disabled"
     with _environment(variables | {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": mode}):
         import wandb
 
         try:
             wandb.setup(wandb.Settings(**DISCREET))
+            (root / "wandb").mkdir(exist_ok=True)
             with chdir(root / "wandb"):  # init would add any config-defaults.yaml in the working folder to the run
                 run = wandb.init(
                     name=name,
