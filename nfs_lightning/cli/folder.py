@@ -17,7 +17,7 @@ from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.run import started_processes
 
-TABLES = ("results", "groups", "pairs", "coefficients", "path", "hits", "responses")
+TABLES = ("results", "groups", "pairs", "hits", "responses", "coefficients", "path", "intervals", "held_out")
 OUTPUTS = (*(f"{name}.csv" for name in TABLES), "model.ckpt", "report.html", "config.yaml", "wandb")
 MANIFEST = ".nfs-files.json"
 """Lists what the run wrote. Nothing else in the folder is ever replaced or removed."""
