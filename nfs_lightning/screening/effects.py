@@ -66,8 +66,8 @@ def _log_ratio(features: Features, family: Linked, linear: Estimate, plain: Esti
     contrasts = torch.ones_like(terms[..., 0])
     contrasts[:, 0] = (variables.count / variables.resting_rows.clamp(min=1)).sqrt().clamp(min=1)
     point, covariance = family.maximise(fitted, terms, weights, contrasts)
-    influence, scores = covariance[:, :1] @ terms * weights, family.score(fitted + combine(terms, point))
-    variance = torch.maximum(covariance[:, 0, 0], features.noise.rows.variances(influence, scores)[:, 0])
+    influence, errors = family.score_terms(fitted + combine(terms, point), covariance[:, :1] @ terms)
+    variance = torch.maximum(covariance[:, 0, 0], features.noise.rows.variances(influence * weights, errors)[:, 0])
     shift = (linear.value - plain.value) / family.information(conditioning.fitted).mean()
     return Estimate(point[:, 0] + shift, variance * linear.variance / plain.variance)
 

@@ -30,6 +30,10 @@ class Linked(Mean):
         """The information (…, k, k) about the coefficients of `features` (…, k, n)."""
         raise NotImplementedError
 
+    def score_terms(self, fitted: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Features (…, k, n) and errors (…, n) whose product is each row's part in the scores, for a sandwich."""
+        return features, self.score(fitted)
+
     @property
     def start(self) -> Tensor | float:
         return 0.0
@@ -130,6 +134,11 @@ class Survival(Linked):
 
     def hessian(self, fitted: Tensor, features: Tensor, weights: Tensor) -> Tensor:
         return self.risk_sets.hessian(fitted, features)
+
+    def score_terms(self, fitted: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A row's part is no multiple of its residual, since it moves the risk sets too. Only the sign is shared."""
+        signs = self.score(fitted).sign()
+        return self.risk_sets.score_residuals(fitted, features) * signs[..., None, :], signs
 
     def loss(self, fitted: Tensor) -> Loss:
         """Poisson's deviance, with the baseline hazard held as it is."""

@@ -21,17 +21,31 @@ class RiskSets:
 
     def expected(self, log_hazards: Tensor) -> Tensor:
         """The events (…, n) that each row should have had by its time."""
-        risks = (log_hazards - log_hazards.amax(-1, keepdim=True)).exp()
-        hazards = self.masses.to(risks) / self._at_risk(risks).clamp(min=1e-30)
-        spared = self.events.to(risks) * self._totals(hazards * self.gone.to(risks))[..., self.groups]
-        return risks * (self._totals(hazards).cumsum(-1)[..., self.groups] - spared)
+        return self._accumulated(_risks(log_hazards), 1.0)
 
     def hessian(self, log_hazards: Tensor, features: Tensor) -> Tensor:
         """The information (…, k, k) about the coefficients of `features` (…, k, n)."""
-        risks = (log_hazards - log_hazards.amax(-1, keepdim=True)).exp()[..., None, :]
-        means = self._at_risk(risks * features) / self._at_risk(risks).clamp(min=1e-30)
-        exposures = (self.weights.to(risks) * self.expected(log_hazards))[..., None, :]
-        return (features * exposures) @ features.mT - (means * self.masses.to(risks)) @ means.mT
+        means = self._means(_risks(log_hazards)[..., None, :], features)
+        exposures = (self.weights.to(means) * self.expected(log_hazards))[..., None, :]
+        return (features * exposures) @ features.mT - (means * self.masses.to(means)) @ means.mT
+
+    def score_residuals(self, log_hazards: Tensor, features: Tensor) -> Tensor:
+        """Each row's part (…, k, n) in those coefficients' scores, before its weight: ∫(x − x̄(t)) dM(t), where x̄ is
+        the mean over those at risk and M the row's events less its expected ones."""
+        risks, events = _risks(log_hazards)[..., None, :], self.events.to(features)
+        means = self._means(risks, features)
+        at_event = (self._totals(means * events) / self._totals(events).clamp(min=1))[..., self.groups]
+        expected = features * self._accumulated(risks, 1.0) - self._accumulated(risks, means)
+        return events * (features - at_event) - expected
+
+    def _means(self, risks: Tensor, features: Tensor) -> Tensor:
+        return self._at_risk(risks * features) / self._at_risk(risks).clamp(min=1e-30)
+
+    def _accumulated(self, risks: Tensor, values: Tensor | float) -> Tensor:
+        """The integral up to each row's time, over its hazard, of a function that has these `values` at the events."""
+        steps = values * self.masses.to(risks) / self._at_risk(risks).clamp(min=1e-30)
+        spared = self.events.to(risks) * self._totals(steps * self.gone.to(risks))[..., self.groups]
+        return risks * (self._totals(steps).cumsum(-1)[..., self.groups] - spared)
 
     def _at_risk(self, values: Tensor) -> Tensor:
         """The weighted sum of `values` (…, n) over those at risk at each row's time."""
@@ -43,3 +57,7 @@ class RiskSets:
         """By time, (…, times)."""
         totals = values.new_zeros(*values.shape[:-1], self.count)
         return torch.scatter_add(totals, -1, self.groups.expand_as(values), values)
+
+
+def _risks(log_hazards: Tensor) -> Tensor:
+    return (log_hazards - log_hazards.amax(-1, keepdim=True)).exp()
