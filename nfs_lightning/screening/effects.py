@@ -1,6 +1,5 @@
 """How large a variable's effect is, in the user's units."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -37,11 +36,10 @@ def effects(features: Features) -> dict[str, Tensor]:
     in_deviation = (1 / variables.resting_rows - 1 / (variables.spare - 1).clamp(min=1)).clamp(min=0) / 4  # of u
     effect_se, unit = (effect.variance + effect.value.square() * in_deviation).sqrt(), family.unit
     if isinstance(family, Linked):
-        plain = _estimate(features, stacked[0], stacked[0], stacked[2])
-        slope, unit = _log_ratio(features, family, slope, plain), math.copysign(1, unit)
+        slope = _log_ratio(features, family, slope, _estimate(features, stacked[0], stacked[0], stacked[2]))
     per_unit = unit / variables.block.deviation / variables.own_deviation
-    errors = {"effect_se": abs(family.unit) * effect_se, "slope": per_unit * slope.value}
-    return {"effect": family.unit * effect.value, **errors, "slope_se": per_unit.abs() * slope.variance.sqrt()}
+    errors = {"effect_se": abs(unit) * effect_se, "slope": per_unit * slope.value}
+    return {"effect": unit * effect.value, **errors, "slope_se": per_unit.abs() * slope.variance.sqrt()}
 
 
 def _estimate(features: Features, instrument: Tensor, own: Tensor, misfit: Tensor) -> Estimate:

@@ -72,7 +72,8 @@ class Binary(Linked):
 
     @cached_property
     def unit(self) -> float:
-        return math.copysign(float(self.response.max() - self.response.min()), super().unit)
+        """Effects are changes in the chance of the higher value, however the two are coded."""
+        return math.copysign(1, super().unit)
 
     @cached_property
     def y(self) -> Tensor:
@@ -96,7 +97,7 @@ class Binary(Linked):
         return self.score(fitted)
 
     def expected(self, fitted: Tensor) -> Tensor:
-        return self.response - self.unit * self.misfit(fitted)
+        return self.response - (self.response.max() - self.response.min()) * self.unit * self.misfit(fitted)
 
     def information(self, fitted: Tensor) -> Tensor:
         chance = self._believed(fitted).sigmoid()

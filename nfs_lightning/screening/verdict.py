@@ -101,6 +101,11 @@ def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> Verdict:
 
 def assumptions(model: ScreenModel, facts: Mapping[str, Any]) -> Iterator[str]:
     yield f"Each variable was tested on {facts['rows']} rows, given {held_fixed(model)}."
+    wording = wording_of(model)
+    if model.design.classes:
+        yield "Effects and slopes are for the class that stands out, against all the others."
+    if wording.ratio:
+        yield f"An effect is a change in {wording.outcome}, and a slope is {wording.ratio} per unit."
     if facts["clusters"]:
         yield f"Rows may depend on each other within each of {facts['clusters']} clusters."
     elif order := facts["autoregression_order"]:

@@ -16,6 +16,8 @@ class Wording(NamedTuple):
     """How the null model is fitted."""
     noise: str
     """Where the variance and the tail of a score come from, for independent rows."""
+    ratio: str = ""
+    """What a slope is, unless it is a change in the outcome too."""
 
 
 WORDINGS = {
@@ -27,18 +29,12 @@ WORDINGS = {
         "a model of each row’s variance, and a saddlepoint tail from the residuals",
     ),
     "binary": Wording(
-        "the chance of the higher value of {target}",
-        "{target}",
+        "the chance that {target} is {higher}",
+        "P({target} = {higher})",
         "the variance of {target}",
         "logistic regression",
         "the variance and the saddlepoint tail of each row’s Bernoulli law",
-    ),
-    "classes": Wording(
-        "the chance of any class of {target}",
-        "the chance of its class",
-        "the variance of the first class of {target}",
-        "logistic regression of each class against the rest",
-        "the variance and the saddlepoint tail of each row’s Bernoulli law",
+        "a log odds ratio",
     ),
     "survival": Wording(
         "the hazard of the event at {target}",
@@ -46,6 +42,7 @@ WORDINGS = {
         "the variance of the martingale residuals of {target}",
         "Cox regression, with Efron’s rule for ties",
         "a model of each row’s variance, and a saddlepoint tail from the martingale residuals",
+        "a log hazard ratio",
     ),
     "quantile": Wording(
         "quantile {levels} of {target}",
@@ -55,13 +52,20 @@ WORDINGS = {
         "a saddlepoint tail from the scores of the check loss",
     ),
 }
-"""By the family's `kind`, or for several classes."""
+"""By the family's `kind`."""
+OF_CLASSES = {
+    "aim": "the chance of any class of {target}",
+    "outcome": "P(class)",
+    "variation": "the variance of the first class of {target}",
+}
 
 
 def wording_of(model: ScreenModel) -> Wording:
     """A model from release 0.1 has no family of its own: it tested the mean or quantiles."""
     quantiles = model.settings.quantile
     kind = model.references[0].conditioning.family.kind if model.references else "quantile" if quantiles else "mean"
-    kind = "classes" if model.design.classes else kind
-    levels = ", ".join(f"{level:g}" for level in quantiles)
-    return Wording(*(phrase.format(target=model.target, levels=levels) for phrase in WORDINGS[kind]))
+    wording, levels = WORDINGS[kind], ", ".join(f"{level:g}" for level in quantiles)
+    if model.design.classes:
+        wording = wording._replace(**OF_CLASSES, fit=f"{wording.fit} of each class against the rest")
+    higher = f"{float(model.design.response.max()):g}"
+    return Wording(*(phrase.format(target=model.target, levels=levels, higher=higher) for phrase in wording))

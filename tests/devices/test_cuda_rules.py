@@ -39,6 +39,10 @@ SCREENS = {
     "reserved rows": {"reserved_rows": 50},
     "projection": {"projection": np.random.default_rng(0).normal(size=(60, 3))},
     "predictions": {"trunk": np.sin(LABELS)},
+    "censored": {"event": LABELS % 4 > 0, "stepwise": True, **SETS},
+    "censored panel": {"event": LABELS % 4 > 0, "cluster": LABELS % 20, "weights": 1.0 + LABELS % 3},
+    "censored relatives": {"event": LABELS % 4 > 0, "background": "always"},
+    "confounders": {"given": "confounders"},
     "deep": {"head": "deep"},
     "own networks": {"head": small_network, "trunk": small_network},
     "the paper's": {"head": "deep", "trunk": False, "calibration": "asymptotic"},
@@ -47,6 +51,7 @@ FRAMES = {
     "series": lambda: table(scenario="serial"),
     "sorted": lambda: table().sort_values("y"),
     "binary": lambda: table().assign(y=lambda frame: frame["y"] > 0),
+    "classes": lambda: table().assign(y=lambda frame: pd.qcut(frame["y"], 3, list("abc"))),
     "few variables": lambda: table()[["linear_0", "x5", "x7", "y"]],
     "volatility": lambda: table(scenario="volatility"),
 }
