@@ -5,7 +5,8 @@ import pandas as pd
 
 MOST_FACTORS, SPARE_FACTORS, ROWS_PER_FACTOR = 40, 4, 6
 FEW_FACTORS = 8
-"""The count where the scree has no end. More would swallow linked columns, and the background takes the rest."""
+"""The count where the scree has no end, spares included. More would swallow linked columns, as the products of them
+all would, and the background takes the rest."""
 EDGE_WINDOW = 5
 FOLDS = 8
 CLUMP = 50

@@ -84,8 +84,8 @@ def estimate_factors(
     if n_factors == "auto":
         spread = spread if clusters is None else affordable(values.cpu().numpy(), clusters, spread)
         is_endless = leave_rest and evident >= limit > FEW_FACTORS
-        evident = min(int(spread[:evident].sum()), FEW_FACTORS if is_endless else evident)
-        n_factors = evident if is_endless else min(evident + SPARE_FACTORS, factor_limit(n, used))
+        evident = min(int(spread[:evident].sum()), FEW_FACTORS - SPARE_FACTORS if is_endless else evident)
+        n_factors = min(evident + SPARE_FACTORS, factor_limit(n, used))
         kept = torch.from_numpy(spread).to(scree.device)
         values, weights, scree = values[:, kept], weights[:, kept], scree[kept]
     else:
