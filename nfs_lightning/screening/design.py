@@ -87,9 +87,8 @@ class Design:
         count = int(np.sqrt(2 * self.n_units / UNITS_PER_TERM + 1 / 4) - 1 / 2)
         leading = tamed(self.inputs[self.leading[: min(count, MOST_LEADING)]], 8)
         first, second = torch.triu_indices(len(leading), len(leading))
-        return self.projector_off(
-            torch.cat([self.inputs, self.held, self.volatility.exp(), leading[first] * leading[second]])
-        )
+        volatility = self.volatility[: self.n_factors].exp()  # a factor of the squares: not held where none is
+        return self.projector_off(torch.cat([self.inputs, self.held, volatility, leading[first] * leading[second]]))
 
     @cached_property
     def modifiers(self) -> Modifiers:
