@@ -42,9 +42,22 @@ def test_each_method_gets_a_row_and_missing_peers_say_so(main, tmp_path, capsys)
     assert selection["abess"]["Exact recovery"] == "abess is not installed"
 
 
+def test_the_genetics_section_runs_without_its_programs_or_files(main, monkeypatch, capsys):
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    main(["genetics", "--quick"])
+    ours, theirs = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| Simulated"))
+    assert "`nfs screen`" in ours and " of 90 " in ours
+    assert "plink2 is not installed" in theirs
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["speed"], "the sections are"), (["files"], "needs --files"), (["--files", "absent.csv:y"], "PATH:TARGET for")],
+    [
+        (["speed"], "the sections are"),
+        (["files"], "needs --files"),
+        (["--files", "absent.csv:y"], "PATH:TARGET for"),
+        (["--genotypes", "absent.bed", "absent.pheno", "y"], "--genotypes needs"),
+    ],
 )
 def test_faulty_arguments_are_refused_before_any_work(main, capsys, arguments, message):
     with pytest.raises(SystemExit):

@@ -25,7 +25,9 @@ def examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthroughs.md", "docs/checkpoints.md", "docs/select.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/walkthroughs.md", "docs/checkpoints.md", "docs/select.md", "docs/biology.md"]
+)
 def test_a_pages_examples_run_as_written(page):
     names = {}
     for language, code in examples(page):

@@ -16,6 +16,8 @@ class Options:
     quick: bool
     files: Sequence[list[str]]
     """For each of the user's files, its arguments for the command line."""
+    genotypes: Sequence[str] = ()
+    """The user's .bed file, its phenotype file, a trait and any covariates; or nothing."""
 
     def pick(self, full: Value, quick: Value) -> Value:
         return quick if self.quick else full
