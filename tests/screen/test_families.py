@@ -100,18 +100,23 @@ def test_clusters_of_near_copies_count_once(family):
     assert (clustered["slope_se"] / once["slope_se"]).median() == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_background_allows_for_relatives(family):
-    random = np.random.default_rng(0)
+def relatives(family, seed):
+    """Forty families of ten, who share their columns and their risk. Only x0 matters."""
+    random = np.random.default_rng(seed)
     x = random.standard_normal((40, 600)).repeat(10, 0) + random.standard_normal((400, 600))
     x[:, 0] = random.standard_normal(400)
-    frame = pd.DataFrame(x).assign(**outcome(family, x[:, 0] + 2 * random.standard_normal(40).repeat(10), random))
-    frame = frame.sample(frac=1, random_state=0, ignore_index=True).rename(columns=str)
-    ignored, allowed = (run(frame, n_factors=2, background=choice).table for choice in ("never", "auto"))
+    response = outcome(family, x[:, 0] + 2 * random.standard_normal(40).repeat(10), random)
+    return pd.DataFrame(x).add_prefix("x").assign(**response).sample(frac=1, random_state=0, ignore_index=True)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_background_allows_for_relatives(family):
+    ignored = run(relatives(family, 0), n_factors=2, background="never").table
     assert (ignored["p_value"].iloc[1:] < 0.05).mean() > 0.12
-    assert (allowed["p_value"].iloc[1:] < 0.05).mean() < 0.075
-    assert allowed["selected"].iloc[0]
-    assert allowed["slope"].iloc[0] > 3 * allowed["slope_se"].iloc[0] or allowed["class"].iloc[0] != "b"
+    allowed = pd.concat(run(relatives(family, seed), n_factors=2).table for seed in range(3))
+    assert (allowed["p_value"].drop("x0") < 0.05).mean() < 0.075
+    assert (allowed["p_value"]["x0"] < 0.01).all()
+    assert allowed["selected"]["x0"].any()
 
 
 @pytest.mark.parametrize(
