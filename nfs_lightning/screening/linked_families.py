@@ -30,6 +30,10 @@ class Linked(Mean):
         """The information (…, k, k) about the coefficients of `features` (…, k, n)."""
         raise NotImplementedError
 
+    def score_terms(self, fitted: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Features (…, k, n) and errors (…, n) whose product is each row's part in the scores, for a sandwich."""
+        return features, self.score(fitted)
+
     @property
     def start(self) -> Tensor | float:
         return 0.0
@@ -68,7 +72,8 @@ class Binary(Linked):
 
     @cached_property
     def unit(self) -> float:
-        return math.copysign(float(self.response.max() - self.response.min()), super().unit)
+        """Effects are changes in the chance of the higher value, however the two are coded."""
+        return math.copysign(1, super().unit)
 
     @cached_property
     def y(self) -> Tensor:
@@ -92,7 +97,7 @@ class Binary(Linked):
         return self.score(fitted)
 
     def expected(self, fitted: Tensor) -> Tensor:
-        return self.response - self.unit * self.misfit(fitted)
+        return self.response - (self.response.max() - self.response.min()) * self.unit * self.misfit(fitted)
 
     def information(self, fitted: Tensor) -> Tensor:
         chance = self._believed(fitted).sigmoid()
@@ -130,6 +135,11 @@ class Survival(Linked):
 
     def hessian(self, fitted: Tensor, features: Tensor, weights: Tensor) -> Tensor:
         return self.risk_sets.hessian(fitted, features)
+
+    def score_terms(self, fitted: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A row's part is no multiple of its residual, since it moves the risk sets too. Only the sign is shared."""
+        signs = self.score(fitted).sign()
+        return self.risk_sets.score_residuals(fitted, features) * signs[..., None, :], signs
 
     def loss(self, fitted: Tensor) -> Loss:
         """Poisson's deviance, with the baseline hazard held as it is."""
