@@ -12,6 +12,7 @@ import nfs_lightning as nfs
 from nfs_lightning.cli import main
 
 ROOT = Path(__file__).parents[1]
+PAGES = "walkthroughs", "checkpoints", "select", "biology", "networks", "many"
 
 
 @pytest.fixture(autouse=True)
@@ -25,9 +26,7 @@ def examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/walkthroughs.md", "docs/checkpoints.md", "docs/select.md", "docs/biology.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_a_pages_examples_run_as_written(page):
     names = {}
     for language, code in examples(page):
