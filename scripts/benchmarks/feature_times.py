@@ -17,9 +17,6 @@ from benchmarks.tables import Table, duration, ratio, shape
 from nfs_lightning.data.simulators import CLUSTER_SIZE
 
 EFFECTS, STRENGTH, GROUP_SIZE, TOP_PAIRS = ("linear", "quadratic", "wave", "interaction"), 0.6, 10, 10
-COMMAND_LINE_IMPORTS = (
-    "nfs_lightning.api, nfs_lightning.cli.commands, nfs_lightning.reporting.pages, matplotlib.figure, wandb"
-)
 
 Timer = Callable[[Callable[[], object]], float]
 Timings = Iterator[tuple[str, float]]
@@ -107,10 +104,8 @@ def _files(simulate: Callable, options: Options, folder: Path) -> Timings:
     yield f"Reading a {shape(*wide.X.shape)} CSV", time(lambda: nfs.read_table(path))
     yield "`nfs --help`", time(lambda: measure_process([*PROGRAM, "--help"]))
     yield "Imports for Python", time(partial(_import, "nfs_lightning.api"))
-    yield "Imports for the command line", (imports := time(partial(_import, COMMAND_LINE_IMPORTS)))
     total = time(partial(run_command, "screen", write_csv(small.X, small.y, folder), options))
     yield f"`nfs screen`, from a {shape(*small.X.shape)} CSV to its report", total
-    yield "The same, beyond imports", total - imports
 
 
 def _import(modules: str) -> None:
