@@ -166,7 +166,7 @@ def test_usable_rows_counts_each_dropped_row_once():
         (X, Y[1:], "30 rows in X and 29 in y"),
         (frame(IDS), pd.Series(Y, IDS.str.replace("s29", "t")), "lacks 1 label of X: 's29'"),
         (X, np.append(Y[1:], np.inf), "Row 29 .* inf"),
-        (X, list("abc") * 10, "numbers or two levels"),
+        (X, np.array([f"class {row}" for row in range(N)]), "30 classes"),
         (X, np.ones(N), "constant"),
         (X[:5], Y[:5], "Too few rows"),
         (X, None, "y is missing"),

@@ -125,14 +125,14 @@ def blocks(monkeypatch):
     def screen(frame, *memory, **options):
         seen, over = [], SharedWork.over
 
-        def watched(work, name, count, size, step, *others):
+        def watched(work, name, count, size, step, *others, **named):
             def counted(places):
                 syncs, start, gpu.peak = gpu.syncs, gpu.bytes, 0
                 measures = step(places)
                 seen.append((len(places), gpu.syncs - syncs, gpu.peak - start, gpu.bytes))
                 return measures
 
-            return over(work, name, count, size, counted if name == "block" else step, *others)
+            return over(work, name, count, size, counted if name == "block" else step, *others, **named)
 
         with monkeypatch.context() as patch, pretend_cuda(*memory) as gpu:
             patch.setattr(SharedWork, "over", watched)
