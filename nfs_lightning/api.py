@@ -14,6 +14,7 @@ from pytorch_lightning.loggers import Logger
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_columns, as_dataset
+from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.reporting.dashboard import Dashboard, LoggerDashboard
@@ -154,8 +155,8 @@ def screen_many(
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
     reading, folder = ReadingSettings(layer=layer), None if resume_dir is None else Path(resume_dir)
     dataset = X if isinstance(X, Dataset) else as_dataset(X, Y, annotations=annotations, reading=reading, **held)
-    if np.ndim(Y) == 2 and list(dataset.responses) == [f"y{place}" for place in range(np.shape(Y)[1])]:
-        dataset = replace(dataset, responses=dataset.responses.set_axis(range(np.shape(Y)[1]), axis=1))
+    if np.ndim(Y) == 2 and isinstance(places := as_table(Y).names, pd.RangeIndex):
+        dataset = replace(dataset, responses=dataset.responses.set_axis(places, axis=1))
     described = as_columns(dataset.responses, response_annotations).annotations
     described = pd.DataFrame(index=dataset.responses.columns) if described is None else described
 

@@ -134,3 +134,9 @@ def test_the_command_takes_a_pattern_and_makes_one_report_and_one_run(study, fou
 def test_what_cannot_be_shared_is_refused(study, options):
     with pytest.raises(nfs.InputError, match=next(iter(options))):
         nfs.screen_many(*study, **options)
+
+
+def test_responses_keep_their_names_or_else_their_places(study):
+    x, y = study[0].iloc[:, :60], study[1][["gene0", "gene3"]]
+    assert list(nfs.screen_many(x, y.set_axis(["y0", "y1"], axis=1)).responses.index) == ["y0", "y1"]
+    assert list(nfs.screen_many(x, y.to_numpy()).responses.index) == [0, 1]
