@@ -1,10 +1,9 @@
 """The functions that users call. The command line calls them too."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,12 @@ from nfs_lightning.data.objects import as_table
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.reporting.dashboard import Dashboard, LoggerDashboard
-from nfs_lightning.reporting.progress import Progress, progress_bar
+from nfs_lightning.reporting.progress import progress_bar
 from nfs_lightning.reporting.results import Result
-from nfs_lightning.runtime.checkpoint import load_checkpoint
-from nfs_lightning.runtime.quiet_trainer import QuietTrainer
+from nfs_lightning.runtime.checkpoint import FilePath, load_checkpoint
 from nfs_lightning.runtime.sharding import Team, launch
-from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import screen_result as screening
-from nfs_lightning.screening.job import Job, LiveCurves
+from nfs_lightning.screening.job import Job
 from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.many import many_result as many
 from nfs_lightning.screening.many.many_method import retest_many, run_many
@@ -33,6 +30,7 @@ from nfs_lightning.screening.many.many_result import ManyResult
 from nfs_lightning.screening.method import run_screen
 from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
+from nfs_lightning.screening.sets import as_groups
 from nfs_lightning.selection import result as selection
 from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.selection.result import SelectResult
@@ -41,8 +39,6 @@ from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings
 from nfs_lightning.settings.screen import OWN, ManySettings, ScreenSettings
 from nfs_lightning.settings.select import SelectSettings
-
-FilePath = str | os.PathLike[str]
 
 
 def screen(
@@ -56,6 +52,8 @@ def screen(
     weights: Any = None,
     annotations: Any = None,
     layer: str | None = ReadingSettings.layer,
+    min_maf: float = ReadingSettings.min_maf,
+    max_missing: float = ReadingSettings.max_missing,
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
     lags: int = ReadingSettings.lags,
@@ -85,6 +83,8 @@ def screen(
         weights: Sampling weights, or the name of their column.
         annotations: A table with a row for each variable, whose columns join the result's.
         layer: The layer of an AnnData to use, or "raw".
+        min_maf: Leave out variants whose minor allele frequency is below this.
+        max_missing: Leave out variables that have gaps in more than this share of the rows.
         lead: Forecast the response this many rows later: by date, and within the units of a panel.
         horizon: Forecast its mean over this many rows, starting at the lead.
         lags: Hold fixed this many of its own latest values: from the present back, or with no lead the past only.
@@ -112,17 +112,14 @@ def screen(
     learners = Learners.take_from(settings, callbacks)
     chosen = ScreenSettings.from_keywords(settings)
     require(learners.head or chosen.head != OWN, "Give your own network itself as the head.")
-    reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
+    filters: Any = {"layer": layer, "min_maf": min_maf, "max_missing": max_missing}
+    reading = ReadingSettings(**filters, lead=lead, horizon=horizon, lags=lags)
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights, "event": event}
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, annotations=annotations, reading=reading, **held)
-    members = _members(groups, X, dataset.candidates.names)
-    folder = None if resume_dir is None else Path(resume_dir)
-
-    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
-        job = Job(SharedWork(team), _shown(learners, dashboard), members, pairs, advance, dashboard)
-        return run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=folder)
-
-    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress, dataset.responses.shape[1])
+    dataset = _dataset(X, y, reading, annotations=annotations, **held)
+    job = Job(learners=learners, groups=as_groups(groups, X, dataset.candidates.names), pairs=list(pairs))
+    work = partial(run_screen, dataset, chosen, projection=projection, unlabelled=unlabelled, resume_dir=resume_dir)
+    where = DeviceSettings(accelerator, devices, num_nodes)
+    return _run(work, job, where, logger, progress, dataset.responses.shape[1])
 
 
 def screen_many(
@@ -136,6 +133,8 @@ def screen_many(
     annotations: Any = None,
     response_annotations: Any = None,
     layer: str | None = ReadingSettings.layer,
+    min_maf: float = ReadingSettings.min_maf,
+    max_missing: float = ReadingSettings.max_missing,
     callbacks: Sequence[Callback] = (),
     logger: Logger | Dashboard | None = None,
     progress: bool = False,
@@ -153,18 +152,17 @@ def screen_many(
     """
     chosen, learners = ManySettings.from_keywords(settings), Learners.take_from({}, callbacks)
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
-    reading, folder = ReadingSettings(layer=layer), None if resume_dir is None else Path(resume_dir)
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, Y, annotations=annotations, reading=reading, **held)
+    reading = ReadingSettings(layer=layer, min_maf=min_maf, max_missing=max_missing)
+    dataset = _dataset(X, Y, reading, annotations=annotations, **held)
     if np.ndim(Y) == 2 and isinstance(places := as_table(Y).names, pd.RangeIndex):
         dataset = replace(dataset, responses=dataset.responses.set_axis(places, axis=1))
     described = as_columns(dataset.responses, response_annotations).annotations
     described = pd.DataFrame(index=dataset.responses.columns) if described is None else described
 
-    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
-        job = Job(SharedWork(team), _shown(learners, dashboard), progress=advance, dashboard=dashboard)
-        yield run_many(dataset, described, chosen, job, folder)
+    def work(job: Job) -> Iterator[Result]:
+        yield run_many(dataset, described, chosen, job, resume_dir)
 
-    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
+    return _run(work, Job(learners=learners), DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
 
 def retest(
@@ -196,13 +194,12 @@ def retest(
         "retest needs a screen's result, or its file.",
     )
     chosen, columns = RetestSettings(join), as_columns(X, annotations)
-    members, learners = _members(groups, X, columns.names), Learners.take_from({"head": head}, callbacks)
+    learners = Learners.take_from({"head": head}, callbacks)
     require(head is None or learners.head, "A retest has the screen's heads: give head only for your own network.")
 
-    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
+    def work(job: Job) -> Iterator[Result]:
         schemas: Any = screening.SCHEMA, many.SCHEMA
         earlier = checkpoint if isinstance(checkpoint, Result) else load_checkpoint(checkpoint, *schemas)
-        job = Job(SharedWork(team), _shown(learners, dashboard), members, pairs, advance, dashboard)
         unsaid = tuple(note for note in notes if note not in earlier.notes)
         if isinstance(earlier, ManyResult):
             require(not chosen.join, "A screen of many responses cannot be joined with its retest.")
@@ -211,7 +208,8 @@ def retest(
             later = run_retest(earlier, columns, job, unsaid)
             yield earlier.join(later) if chosen.join else later
 
-    return _run(work, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
+    job = Job(learners=learners, groups=as_groups(groups, X, columns.names), pairs=list(pairs))
+    return _run(work, job, DeviceSettings(accelerator, devices, num_nodes), logger, progress)
 
 
 def select(
@@ -223,6 +221,8 @@ def select(
     absorb: Any = None,
     weights: Any = None,
     layer: str | None = ReadingSettings.layer,
+    min_maf: float = ReadingSettings.min_maf,
+    max_missing: float = ReadingSettings.max_missing,
     lead: int = ReadingSettings.lead,
     horizon: int = ReadingSettings.horizon,
     lags: int = ReadingSettings.lags,
@@ -240,23 +240,19 @@ def select(
         A `SelectResult`, or a dict of them by target if `y` has several columns.
     """
     chosen = SelectSettings.from_keywords(settings)
-    reading = ReadingSettings(layer=layer, lead=lead, horizon=horizon, lags=lags)
+    filters: Any = {"layer": layer, "min_maf": min_maf, "max_missing": max_missing}
+    reading = ReadingSettings(**filters, lead=lead, horizon=horizon, lags=lags)
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights}
-    dataset = X if isinstance(X, Dataset) else as_dataset(X, y, reading=reading, **held)
+    dataset = _dataset(X, y, reading, **held)
     for target, classes in dataset.classes.items():
         raise InputError(f"select needs numbers or two levels, but {quoted(target)} holds {listed(classes)}.")
 
-    def work(team: Team, advance: Progress | None, dashboard: Dashboard) -> Iterator[Result]:
-        def show(done: int, total: int) -> None:
-            if advance:
-                advance(done, total)
-            dashboard.progress("selections", done, team.device)
-
+    def work(job: Job) -> Iterator[Result]:
         for target in dataset.responses:
-            dashboard.begin(target)
-            yield run_select(dataset, target, chosen, team.device, show)
+            job.dashboard.begin(target)
+            yield run_select(dataset, target, chosen, job.work.team.device, partial(job.advance, "selections"))
 
-    return _run(work, DeviceSettings(accelerator), logger, progress, dataset.responses.shape[1])
+    return _run(work, Job(), DeviceSettings(accelerator), logger, progress, dataset.responses.shape[1])
 
 
 def load(path: FilePath) -> ScreenResult | SelectResult | Any:
@@ -265,8 +261,14 @@ def load(path: FilePath) -> ScreenResult | SelectResult | Any:
     return load_checkpoint(path, *schemas)
 
 
+def _dataset(X: Any, y: Any, reading: ReadingSettings, **others: Any) -> Dataset:
+    """The command line reads its own, so that it can refuse a faulty file before PyTorch has loaded."""
+    return X if isinstance(X, Dataset) else as_dataset(X, y, reading=reading, **others)
+
+
 def _run(
-    work: Callable[[Team, Progress | None, Dashboard], Iterator[Result]],
+    work: Callable[[Job], Iterator[Result]],
+    job: Job,
     where: DeviceSettings,
     logger: Logger | Dashboard | None,
     progress: bool,
@@ -276,35 +278,12 @@ def _run(
     require(isinstance(logger, Logger | Dashboard | None), "logger must be a logger from pytorch_lightning.loggers.")
     shown = LoggerDashboard(logger, targets > 1) if isinstance(logger, Logger) else logger
 
-    def job(team: Team) -> Any:
+    def in_process(team: Team) -> Any:
         dashboard, results = shown if shown and team.leads else Dashboard(), {}
         with progress_bar(progress and team.leads) as advance:
-            for result in work(team, advance, dashboard):
+            for result in work(job.shown(team, advance, dashboard)):
                 results[result.target] = result
                 team.by_leader(partial(dashboard.finish, result))
         return results if targets > 1 else result
 
-    return launch(job, where)
-
-
-def _shown(learners: Learners, dashboard: Dashboard) -> Learners:
-    return replace(learners, trainer=QuietTrainer([*learners.trainer.callbacks, LiveCurves(dashboard)]))
-
-
-def _members(groups: Any, X: Any, candidates: pd.Index) -> Mapping[Hashable, Any] | None:
-    """`groups`, in any of its forms, as a mapping from each group to its members."""
-    if groups is None:
-        return None
-    labelled = isinstance(groups, pd.Series) and not groups.index.equals(pd.RangeIndex(len(groups)))
-    if labelled or isinstance(groups, Mapping):
-        if any(pd.api.types.is_list_like(value) for _, value in groups.items()):
-            return {group: each if pd.api.types.is_list_like(each) else [each] for group, each in groups.items()}
-        labels = list(groups.items())
-    else:
-        require(pd.api.types.is_list_like(groups), "groups must be a dict, a Series, or one label for each column.")
-        names = candidates if len(groups) == len(candidates) else getattr(X, "columns", candidates)
-        require(len(groups) == len(names), f"groups has {len(groups)} labels for {len(candidates)} candidates.")
-        labels = list(zip(names, pd.Series(groups), strict=True))
-    return (
-        pd.DataFrame(labels, columns=["variable", "group"]).groupby("group", sort=False)["variable"].agg(list).to_dict()
-    )
+    return launch(in_process, where)

@@ -1,6 +1,5 @@
 """What the results of both methods share: plots, a report and a display."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -9,7 +8,7 @@ import pandas as pd
 
 from nfs_lightning.reporting.canvas import as_png, draw
 from nfs_lightning.reporting.charts import Plot
-from nfs_lightning.runtime.checkpoint import atomic_file
+from nfs_lightning.runtime.checkpoint import FilePath, atomic_file
 
 
 class Result(ABC):
@@ -31,7 +30,7 @@ class Result(ABC):
         """The tables of a run folder, best first."""
 
     @abstractmethod
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a checkpoint."""
 
     @abstractmethod
@@ -46,7 +45,7 @@ class Result(ABC):
         """Those plots as PNG."""
         return {name: as_png(draw(plot())) for name, plot in self.plots().items()}
 
-    def report(self, path: str | os.PathLike[str] = "report.html") -> None:
+    def report(self, path: FilePath = "report.html") -> None:
         """Write one self-contained HTML page with the findings, tables, plots and settings."""
         from nfs_lightning.reporting.pages import report_page
 

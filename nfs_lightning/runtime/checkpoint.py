@@ -17,6 +17,7 @@ from nfs_lightning.errors import InputError
 
 FORMAT, VERSION = "nfs-lightning", 2
 FRAME_KEYS = {"index", "index_name", "columns", "values"}
+FilePath = str | os.PathLike[str]
 State = dict[str, Any]
 """Nested dicts, lists and tuples of tensors, DataFrames, labels and plain values."""
 Restored = TypeVar("Restored")
@@ -34,7 +35,7 @@ class Schema(Generic[Restored]):
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_file(path: FilePath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on disk."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +50,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def save_checkpoint(path: str | os.PathLike[str], kind: str, state: State) -> None:
+def save_checkpoint(path: FilePath, kind: str, state: State) -> None:
     """Write `state` to `path`. A failed write raises OSError and leaves any earlier file whole."""
     with atomic_file(path) as file:
         try:
@@ -58,7 +59,7 @@ def save_checkpoint(path: str | os.PathLike[str], kind: str, state: State) -> No
             raise OSError(f"Could not write {path}: {error.__context__ or error}") from error
 
 
-def load_checkpoint(path: str | os.PathLike[str], *schemas: Schema[Restored]) -> Restored:
+def load_checkpoint(path: FilePath, *schemas: Schema[Restored]) -> Restored:
     """Read a checkpoint of one of these kinds, migrate it and restore it. Nothing in the file is executed."""
     path, known = Path(path), {schema.kind: schema for schema in schemas}
     if not path.is_file():

@@ -39,8 +39,10 @@ class SharedWork:
         earlier = self.recalled(name)
         return earlier[0] if earlier else self.team.by_leader(lambda: self.journal.store(self.prefix + name, step()))
 
-    def each(self, name: str, count: int, step: Callable[[int], State], watch: Callable[[int], None]) -> list[State]:
-        """The states of `count` large steps, in order. The leader tells `watch` how many are done."""
+    def each(
+        self, name: str, count: int, step: Callable[[int], State], watch: Callable[[int, int], None]
+    ) -> list[State]:
+        """The states of `count` large steps, in order. The leader tells `watch` how many of them are done."""
 
         def do(number: int) -> State:
             return self.journal.store(f"{self.prefix}{name}-{number}", step(number) | {"number": number})
@@ -49,7 +51,7 @@ class SharedWork:
         for state in self.team.work(do, sorted(set(range(count)) - {state["number"] for state in earlier})):
             mine.append(state)
             if self.team.leads:
-                watch(min(count, len(earlier) + self.team.size * len(mine)))
+                watch(min(count, len(earlier) + self.team.size * len(mine)), count)
         return sorted(earlier + self.team.gather(mine), key=lambda state: state["number"])
 
     def over(

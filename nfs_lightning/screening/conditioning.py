@@ -70,11 +70,10 @@ class Conditioning:
 
     @cached_property
     def order(self) -> Tensor:
-        """The rows in a random order that does not depend on their order in the data."""
-        return self.design.shuffled_units(self.seed).argsort(stable=True)
+        return self.design.shuffled_rows(self.seed)
 
     def last_rows(self, share: float) -> int:
-        """How many rows at the end of that order make up this `share` of the independent units."""
+        """How many rows at the end of the `order` make up this `share` of the independent units."""
         units = self.design.shuffled_units(self.seed)
         return int((units >= (1 - share) * (int(units.max()) + 1)).sum())
 

@@ -15,17 +15,22 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_dataset
-from nfs_lightning.data.repeats import FEWEST_CLUSTERS
-from nfs_lightning.inference.autoregression import are_random_walks, are_serial
-from nfs_lightning.inference.dependence import cluster_codes
 from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime import blocks
 from nfs_lightning.runtime.blocks import Block, Share, read_block, split, standardise
 from nfs_lightning.screening.components import Panel
 from nfs_lightning.screening.confounders import unwanted_factors
-from nfs_lightning.screening.design import SPARE_ROWS, Design
+from nfs_lightning.screening.dataset_design import (
+    absorbed_codes,
+    as_tensor,
+    bare_design,
+    factor_names,
+    holding_fixed,
+    is_time_series,
+)
+from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.factor_count import can_carry_background
-from nfs_lightning.screening.factors import Factors, estimate_factors, skewed_right
+from nfs_lightning.screening.factors import Factors, estimate_factors
 from nfs_lightning.screening.family_choice import outcomes
 from nfs_lightning.screening.outside_factors import projection_matrix, same_columns
 from nfs_lightning.screening.projector import orthonormal_basis
@@ -135,40 +140,20 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         )
 
     def _panel(self, rows: np.ndarray | slice) -> Panel:
-        covariates, absorbed = (
-            standardise(self._tensor(self.dataset.covariates.iloc[rows]).T).values,
-            self._absorbed(rows),
-        )
+        covariates = standardise(as_tensor(self.dataset.covariates.iloc[rows], self.share.device).T).values
         known = orthonormal_basis(covariates.T) if len(covariates) else None
+        absorbed = absorbed_codes(self.dataset, rows, self.share.device)
         effects = None if absorbed is None else FixedEffects(absorbed)
         return Panel(self.dataset.candidates.take_rows(rows), self.share, known, effects)
 
     @property
     def _bare_design(self) -> Design:
-        """With nothing held fixed."""
-        dataset, response = self.dataset, self._tensor(self.dataset.responses[self.target].iloc[self.rows])
-        weights, events = (
-            None if each is None else response.new_tensor(each[self.rows]) for each in (dataset.weights, dataset.events)
-        )
-        nothing: dict[str, Any] = dict.fromkeys(("inputs", "volatility", "sharpened", "held"), response[None][:0])
-        return Design(
-            response,
-            **nothing,
-            names=(),
-            owners=(),
-            n_factors=0,
-            evident=0,
-            clusters=self._clusters(),
-            weights=weights,
-            absorbed=self._absorbed(self.rows),
-            events=events,
-            classes=dataset.classes.get(self.target, ()),
-        )
+        return bare_design(self.dataset, self.target, self.rows, self.share.device)
 
     @property
     def inputs(self) -> pd.DataFrame:
         """The factors and covariates of all rows: what a trunk of your own should predict the response from."""
-        factors = pd.DataFrame(self.factors.values.cpu().numpy()).rename(columns=lambda k: f"factor_{k + 1}")
+        factors = pd.DataFrame(self.factors.values.cpu().numpy(), columns=factor_names(self.factors.values.shape[1]))
         inputs, ids = factors.join(self.dataset.covariates.reset_index(drop=True)), self.dataset.candidates.ids
         inputs = inputs if ids is None else inputs.set_axis(ids)
         return inputs.iloc[self.dataset.candidates.stored_rows.argsort()]
@@ -182,61 +167,19 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     @cached_property
     def design(self) -> Design:
         """The response, factors and covariates of the rows that are tested."""
-        covariates = standardise(self._tensor(self.dataset.covariates.iloc[self.rows]).T).values
-        factors = standardise(self.factors.values[self.rows].T).values
-        inputs = torch.cat([factors, covariates * skewed_right(covariates)])
-        names = [f"factor_{k + 1}" for k in range(len(factors))] + [str(name) for name in self.dataset.covariates]
-        require(
-            len(inputs) + 2 * SPARE_ROWS <= len(self.rows) or len(inputs) <= len(self.rows) / 4,
-            f"{len(self.rows)} rows are too few to condition on {len(factors)} factors and {len(covariates)} "
-            "covariates: lower n_factors or drop covariates.",
-        )
-        design = replace(self._bare_design, inputs=inputs, names=tuple(names), owners=(None,) * len(names))
-        design = replace(design, n_factors=len(factors), evident=self.factors.evident, overfit=self.factors.overfit)
-        spare = design.linear_projector.freedom
-        require(
-            spare >= SPARE_ROWS, f"The fixed effects leave {max(spare, 0)} degrees of freedom: absorb fewer levels."
-        )
+        design = holding_fixed(self._bare_design, self.factors, self.dataset.covariates, self.rows)
         sample = self.candidates.take_columns(self.factors.representative(VOLATILITY_COLUMNS))
         volatility = shared_volatility(sample, design.linear_projector)
-        return replace(design, volatility=volatility, serial=self.is_time_series(design))
-
-    def sharpened_factors(self) -> Tensor:
-        """The evident factors (r, n) again, with each column weighed by the precision of its own part.
-
-        Principal components weigh all columns alike, so each column still holds a little news about the factors. That
-        shows once a signal has taken nearly all of the noise away.
-        """
-        factors, n = self.design.inputs[: self.design.evident], len(self.rows)
-        parts = split(np.arange(self.candidates.shape[1]), blocks.block_size(n, self.share.device))
-        loadings = torch.cat([self._read(part)[1].values @ factors.T / n for part in parts])
-        own_variances = 1 - loadings.square().sum(1, keepdim=True)
-        weights = loadings / own_variances.clamp(min=own_variances.median() / 4)  # no few columns may take over
-        total = torch.zeros_like(factors)
-        for part in parts:
-            total += weights[part].T @ self._read(part)[1].values
-        return standardise(total).values
-
-    def is_time_series(self, design: Design) -> bool:
-        if design.clusters is not None or self.serial != "auto":
-            return design.clusters is None and self.serial == "always"
-        values, response = standardise(self.sample).values, standardise(design.response[None]).values[0]
-        own_parts = design.linear_projector.residuals(values)
-        require(
-            not are_random_walks(values, own_parts, response),
-            "The response and most variables wander like random walks, which gives spurious findings: screen their "
-            "differences or growth rates, or set serial to always to go on regardless.",
-        )
-        return are_serial(own_parts, response, design.linear_projector.own_autocorrelation())
+        return replace(design, volatility=volatility, serial=is_time_series(design, self.sample, self.serial))
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(self._shuffled_rows[self._validating :], shuffle=True)
+        return self._loader(slice(self._validating, None), shuffle=True)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return self._loader(self._shuffled_rows[: self._validating or None])
+        return self._loader(slice(self._validating or None))
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        return self._loader(np.arange(len(self.rows)))
+        return self._loader(None)
 
     def blocks(self, rank: int = 0, processes: int = 1) -> DataLoader[Batch]:
         """The blocks that fall to one of several processes, when they are dealt out in turn."""
@@ -246,19 +189,17 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         dealt: Any = DistributedSampler(spans, processes, rank, shuffle=False) if processes > 1 else None
         return DataLoader(spans, batch_size=None, sampler=dealt, collate_fn=self._read, generator=torch.Generator())
 
-    def _loader(self, rows: np.ndarray, shuffle: bool = False) -> DataLoader[Any]:
-        """Blocks of variables; or, for a module that `learns_from_rows`, batches (x, y) of these tested rows."""
+    def _loader(self, part: slice | None, shuffle: bool = False) -> DataLoader[Any]:
+        """Blocks of variables. A module that `learns_from_rows` gets batches (x, y): a `part` of the shuffled rows, or
+        all of them in order."""
         if (trainer := self.trainer) is None:
             return self.blocks()
         if not getattr(trainer.lightning_module, "learns_from_rows", False):
             return self.blocks() if trainer.predicting else self.blocks(trainer.global_rank, trainer.world_size)
-        x = torch.cat([self._tensor(self.dataset.covariates.iloc[self.rows]), torch.tensor(self.candidates.read())], 1)
-        x, y = x.where(~x.isnan(), x.nanmean(0).nan_to_num()), self._tensor(self.dataset.responses[self.target])
-        return DataLoader(TensorDataset(x[rows], y[self.rows[rows]]), batch_size=BATCH_ROWS, shuffle=shuffle)
-
-    @property
-    def _shuffled_rows(self) -> np.ndarray:
-        return self.design.shuffled_units(self.seed).argsort(stable=True).cpu().numpy()
+        rows = slice(None) if part is None else self.design.shuffled_rows(self.seed)[part].cpu()
+        x = torch.tensor(np.c_[self.dataset.covariates.iloc[self.rows].to_numpy(np.float64), self.candidates.read()])
+        x, y = x.where(~x.isnan(), x.nanmean(0).nan_to_num()), self._bare_design.response.cpu()
+        return DataLoader(TensorDataset(x[rows], y[rows]), batch_size=BATCH_ROWS, shuffle=shuffle)
 
     @property
     def _validating(self) -> int:
@@ -266,22 +207,3 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
 
     def _read(self, span: Any) -> Batch:
         return np.array(span), read_block(self.candidates, np.array(span), self.share.device)
-
-    def _clusters(self) -> Tensor | None:
-        if self.dataset.clusters is None:
-            return None
-        clusters = cluster_codes(self.dataset.clusters[self.rows], self.share.device)
-        count = int(clusters[0].max()) + 1
-        require(
-            count >= FEWEST_CLUSTERS,
-            f"{count} clusters are too few to test with: at least {FEWEST_CLUSTERS} are needed. If the response varies "
-            "within them, absorb them instead, to test within clusters; if not, only more clusters can help.",
-        )
-        return clusters
-
-    def _absorbed(self, rows: np.ndarray | slice) -> Tensor | None:
-        codes = self.dataset.absorbed
-        return None if codes is None else torch.tensor(codes[rows].T, device=self.share.device).contiguous()
-
-    def _tensor(self, table: pd.DataFrame | pd.Series) -> Tensor:
-        return torch.tensor(table.to_numpy(np.float64), device=self.share.device)

@@ -150,6 +150,10 @@ class Design:
             units = torch.arange(n, device=units.device) // min(round(n**0.5), LONGEST_RUN)
         return torch.randperm(int(units.max()) + 1, generator=torch.Generator().manual_seed(seed)).to(units)[units]
 
+    def shuffled_rows(self, seed: int) -> Tensor:
+        """The rows (n,) in a random order that keeps each unit together, and ignores their order in the data."""
+        return self.shuffled_units(seed).argsort(stable=True)
+
     def with_response(self, response: Tensor) -> Self:
         """For another response of the same rows. What has been worked out, such as P, is shared."""
         other = copy(self)

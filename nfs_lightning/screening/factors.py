@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.runtime.blocks import Share, standardise
 from nfs_lightning.screening.components import Panel, leading_components
 from nfs_lightning.screening.factor_count import (
     EDGE_WINDOW,
@@ -93,6 +95,22 @@ def estimate_factors(
         require(n_factors <= len(scree), f"n_factors={n_factors} is more than the {len(scree)} that the data hold.")
     values, weights = _whitened(values[:, :n_factors], weights[:, :n_factors])
     return Factors(values, weights, scree, min(evident, values.shape[1]), sketches, order, folds)
+
+
+def sharpened_factors(factors: Tensor, columns: Columns) -> Tensor:
+    """Standardised `factors` (r, n) again, with each of the `columns` weighed by the precision of its own part.
+
+    Principal components weigh all columns alike, so each column still holds a little news about the factors. That
+    shows once a signal has taken nearly all of the noise away.
+    """
+    panel = Panel(columns, Share(factors.device))
+    loadings = torch.cat([block.values @ factors.T / factors.shape[1] for _, block in panel.blocks()])
+    own_variances = 1 - loadings.square().sum(1, keepdim=True)
+    weights = loadings / own_variances.clamp(min=own_variances.median() / 4)  # no few columns may take over
+    total = torch.zeros_like(factors)
+    for positions, block in panel.blocks():
+        total.addmm_(weights[positions].T, block.values)
+    return standardise(total).values
 
 
 def skewed_right(rows: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """A Job: what a screen is given besides its data and settings, and how its work is shown."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
+from uuid import uuid4
 
 import numpy as np
 import pytorch_lightning as pl
@@ -10,6 +12,8 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import adjust, inflation
 from nfs_lightning.reporting.dashboard import Dashboard
 from nfs_lightning.reporting.progress import Progress
+from nfs_lightning.runtime.quiet_trainer import QuietTrainer
+from nfs_lightning.runtime.sharding import Team
 from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import sets
 from nfs_lightning.screening.ensemble_net import EnsembleNet
@@ -28,6 +32,23 @@ class Job:
     pairs: Sequence[Sequence[Hashable]] = ()
     progress: Progress | None = None
     dashboard: Dashboard = field(default_factory=Dashboard)
+
+    def shown(self, team: Team, progress: Progress | None, dashboard: Dashboard) -> Self:
+        """The job as one process of a `team` does it, with its progress and training curves on show."""
+        trainer = QuietTrainer([*self.learners.trainer.callbacks, LiveCurves(dashboard)])
+        learners = replace(self.learners, trainer=trainer)
+        return replace(self, work=SharedWork(team), learners=learners, progress=progress, dashboard=dashboard)
+
+    def begin(self, title: Hashable) -> str:
+        """Open a run on the dashboard, and return its id, which a job keeps when it is resumed."""
+        run_id = self.work.once("id", lambda: {"id": uuid4().hex[:8]})["id"]
+        self.dashboard.begin(title, run_id)
+        return run_id
+
+    def advance(self, items: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(done, total)
+        self.dashboard.progress(items, done, self.work.team.device)
 
     def check(self, columns: Columns, settings: ScreenSettings) -> None:
         """A misspelt name should not wait for the results."""

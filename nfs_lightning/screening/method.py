@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pandas as pd
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.outcomes import with_classes
 from nfs_lightning.data.phrases import counted
-from nfs_lightning.runtime.checkpoint import State, plain
+from nfs_lightning.runtime.checkpoint import FilePath, State, plain
 from nfs_lightning.runtime.journal import Journal, fingerprint
 from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import saving
@@ -38,7 +37,7 @@ def run_screen(
     *,
     projection: Any = None,
     unlabelled: Any = None,
-    resume_dir: Path | None = None,
+    resume_dir: FilePath | None = None,
 ) -> Iterator[ScreenResult]:
     """Screen the candidates for each response. With `resume_dir`, keep finished work there and continue from it."""
     job.check(dataset.candidates, settings)
@@ -68,16 +67,14 @@ def screen_target(
     data: DiversifiedFactorDataModule, target: Hashable, given: Given, settings: ScreenSettings, job: Job
 ) -> ScreenResult:
     work, device = job.work, job.work.team.device
-    run_id = work.once("id", lambda: {"id": new_run_id()})["id"]
-    job.dashboard.begin(target, run_id)
+    run_id = job.begin(target)
 
     # 1. The factors, which never see the response. All the processes take part.
     data = data if work.recalled("model") else data.for_target(target)
 
     # 2. For the mean, or each quantile: the trunk and the model of the noise. The first process fits them.
     def fit() -> State:
-        learners = job.learners.for_rows(data)
-        model = assembled(data, given, settings, null_models(data, given, settings, learners), learners, run_id)
+        model = assembled(data, given, settings, null_models(data, given, settings, job.learners), job.learners, run_id)
         return {"model": saving.model_state(model), "sample": data.sample.cpu()}
 
     fitted = work.once("model", fit)
@@ -94,25 +91,20 @@ def screen_target(
     return follow_up(model, columns, table, job)
 
 
-def new_run_id() -> str:
-    return uuid4().hex[:8]
-
-
 def assembled(
     data: DiversifiedFactorDataModule,
     given: Given,
     settings: ScreenSettings,
     conditionings: list[Conditioning],
-    learners: Learners | None = None,
-    run_id: str | None = None,
+    learners: Learners,
+    run_id: str,
 ) -> ScreenModel:
     """The model of the module's target, with no null pools yet."""
-    first, head = conditionings[0], learners.head if learners else None
+    first, head = conditionings[0], learners.head
     sample = data.sample.to(first.fitted.device)
     references = [Reference(each, Calibration.tuned(each, sample, settings, head), given) for each in conditionings]
     notes = tuple(_notes(data, settings, int((first.family.clipped != first.family.response).sum())))
-    origin, run_id = origin_of(data), run_id or new_run_id()
-    return ScreenModel(settings, data.target, origin, first.design, given, references, {}, notes, run_id)
+    return ScreenModel(settings, data.target, origin_of(data), first.design, given, references, {}, notes, run_id)
 
 
 def calibrated(model: ScreenModel, sample: Tensor, job: Job) -> ScreenModel:
@@ -146,10 +138,10 @@ def _notes(data: DiversifiedFactorDataModule, settings: ScreenSettings, wild: in
 
 
 def journalled(
-    folder: Path | None, data: DiversifiedFactorDataModule, settings: ScreenSettings, job: Job
+    folder: FilePath | None, data: DiversifiedFactorDataModule, settings: ScreenSettings, job: Job
 ) -> SharedWork:
     """The job's work, kept in a journal in `folder` that is new or from an earlier run of the very same job."""
-    journal, dataset, team = Journal(folder), data.dataset, job.work.team
+    journal, dataset, team = Journal(None if folder is None else Path(folder)), data.dataset, job.work.team
     if folder is not None:
         projection = None if data.projection is None else data.projection.cpu().numpy()
         parts = [dataset.candidates, data.source, projection, dataset.responses, dataset.covariates]

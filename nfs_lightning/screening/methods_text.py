@@ -73,7 +73,7 @@ def _test(result: "ScreenResult") -> Iterator[str]:
         across += " So were the classes." * bool(result.model.design.classes)
         yield f"{tests}{noise} were joined by the Cauchy combination.{across}"
     yield (
-        f"Variables were selected at a {result.error_rate} ({CORRECTIONS[settings.correction]}), and the global "
+        f"Variables were selected at a {settings.error_rate} ({CORRECTIONS[settings.correction]}), and the global "
         f"p-value is the {'calibrated harmonic mean' if is_current else 'Cauchy combination'} of all p-values."
     )
     if facts["tested"] >= FEWEST_JUDGED:

@@ -139,7 +139,7 @@ class VariableNet(EnsembleNet):
         if self.given is None:
             require(not data.design.classes, ONE_FAMILY)
             settings = ScreenSettings(seed=self.settings.seed, serial=data.serial)
-            (self.given,) = null_models(data, Given(), settings, self.learners.for_rows(data))
+            (self.given,) = null_models(data, Given(), settings, self.learners)
         if not self.heads:
             d, size = data.candidates.shape[1], data.block_size
             if size == "auto":

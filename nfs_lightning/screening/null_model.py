@@ -7,18 +7,21 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from nfs_lightning.data.columns import Columns
 from nfs_lightning.runtime.blocks import Share
 from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.components import Panel
 from nfs_lightning.screening.conditioning import Conditioning, Kin, condition, unconditioned
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.design import Design
+from nfs_lightning.screening.factors import sharpened_factors
 from nfs_lightning.screening.families import Family
 from nfs_lightning.screening.family_choice import families_of
 from nfs_lightning.screening.given import Given
 from nfs_lightning.screening.higher_order import check_partners
 from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.sampling import with_averaged_sandwich
+from nfs_lightning.screening.trunk import Trunk
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 
@@ -31,19 +34,19 @@ def null_models(
 ) -> list[Conditioning]:
     """For the mean of the module's target, or for each quantile."""
     require(
-        not (learners.has_fixed_trunk and given.separates_signals),
+        not (learners.fitted_trunk and given.separates_signals),
         "Each variable is tested given all the others, so each needs a trunk of its own: give a network as the trunk, "
         "or set given='factors'.",
     )
-    require(not (learners.has_fixed_trunk and data.design.classes), "Each class needs a trunk: give a network.")
+    require(not (learners.fitted_trunk and data.design.classes), "Each class needs a trunk: give a network.")
     design = given.design(data.design, data.candidates)
     check_partners(design, settings)
     if settings.stepwise:
-        design = replace(design, sharpened=data.sharpened_factors())
+        design = with_sharpened_factors(design, data.candidates)
+    trunk = learners.fitted_trunk.on(data) if learners.fitted_trunk else learners.neural_trunk(settings)
     background = background_of(data, settings)
     return [
-        null_model(design, family, settings, learners, data.sample, background)
-        for family in families_of(design, settings)
+        null_model(design, family, settings, trunk, data.sample, background) for family in families_of(design, settings)
     ]
 
 
@@ -51,15 +54,19 @@ def null_model(
     design: Design,
     family: Family,
     settings: ScreenSettings,
-    learners: Learners,
+    trunk: Trunk,
     sample: Tensor | None = None,
     background: Kin | None = None,
 ) -> Conditioning:
     """The trunk and the model of the noise, checked on a `sample` (·, n) of the columns or else on stand-ins."""
     if not settings.trunk:
         return unconditioned(design, family, settings.seed)
-    conditioning = condition(design, family, learners.trunk_of(settings), settings.serial, background, settings.seed)
+    conditioning = condition(design, family, trunk, settings.serial, background, settings.seed)
     return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample, settings.block_size)
+
+
+def with_sharpened_factors(design: Design, columns: Columns) -> Design:
+    return replace(design, sharpened=sharpened_factors(design.inputs[: design.evident], columns))
 
 
 def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:

@@ -47,7 +47,8 @@ class Reference:
         design, family, calibration = self.conditioning.design, self.conditioning.family, self.calibration
         left_out = self.given.left_out(design, names)
         if left_out and left_out not in self._narrowed:
-            narrowed = null_model(design.without(left_out), family, calibration.settings, calibration.learners)
+            trunk = calibration.learners.neural_trunk(calibration.settings)
+            narrowed = null_model(design.without(left_out), family, calibration.settings, trunk)
             self._narrowed[left_out] = replace(self, conditioning=narrowed)
         return self._narrowed[left_out] if left_out else self
 

@@ -76,9 +76,9 @@ def _check_head(model: ScreenModel, job: Job) -> None:
 def _refitted(model: ScreenModel, job: Job) -> ScreenModel:
     """A migrated model, fitted for today's test. It has no columns to sample, so stand-ins serve."""
     design, settings = model.design, model.settings
-    calibration = Calibration(settings, model.facts["bandwidth"])
+    calibration, trunk = Calibration(settings, model.facts["bandwidth"]), job.learners.neural_trunk(settings)
     references = [
-        Reference(null_model(design, family, settings, job.learners), calibration, model.given)
+        Reference(null_model(design, family, settings, trunk), calibration, model.given)
         for family in families_of(design, settings)
     ]
     note = "The checkpoint is from release 0.1. These p-values are today's test's, and its stored ones are not."

@@ -1,6 +1,5 @@
 """The result of a screen or a retest."""
 
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ from nfs_lightning.inference.multiplicity import adjust, harmonic_combination, i
 from nfs_lightning.reporting.canvas import draw
 from nfs_lightning.reporting.charts import Plot
 from nfs_lightning.reporting.results import Result, named, with_content
-from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
+from nfs_lightning.runtime.checkpoint import FilePath, Schema, State, save_checkpoint
 from nfs_lightning.screening import saving, screen_plots, verdict
 from nfs_lightning.screening.effect_curves import later_curves
 from nfs_lightning.screening.explanation import factor_table
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FEWEST_SHOWN, MOST_SHOWN = 5, 10
-ERROR_RATES = {"bh": "false discovery rate", "by": "false discovery rate", "holm": "family-wise error rate"}
 SIGNAL_COLUMNS = ["independent", "p_independent", "accounted_by"]
 STORED = ("table", "curves", "history", "groups", "pairs", "remarks")
 
@@ -57,16 +55,11 @@ class ScreenResult(Result):
     template = "screen.html"
 
     @property
-    def error_rate(self) -> str:
-        """What `selected` controls, and at which level."""
-        return f"{ERROR_RATES[self.settings.correction]} of {100 * self.settings.fdr:g}%"
-
-    @property
     def headline(self) -> str:
         facts = self.diagnostics
         lines = [
             f"Selected {facts['selected']:,} of {counted(facts['tested'], 'variable')} for {self.target}, "
-            f"at a {self.error_rate}. Global p-value: {self.p_global:.2g}."
+            f"at a {self.settings.error_rate}. Global p-value: {self.p_global:.2g}."
         ]
         if self.settings.stepwise:
             lines.append(f"Independent signals: {self.table['independent'].sum():,}.")
@@ -293,7 +286,7 @@ class ScreenResult(Result):
             return later if earlier is None else earlier
         return with_q_values(pd.concat([earlier.drop(later.index, errors="ignore"), later]), self.settings)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a checkpoint for `retest` and `load`. It holds the response and other values of every row."""
         save_checkpoint(path, SCHEMA.kind, self.state())
 

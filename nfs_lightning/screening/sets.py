@@ -1,6 +1,7 @@
 """Testing sets of variables: named groups, the levels of a text variable, and pairs."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,24 @@ MOST_DIRECTIONS, UNITS_PER_DIRECTION = 32, 5
 GROUPS_AT_ONCE = 128
 
 
+def as_groups(groups: Any, X: Any, candidates: pd.Index) -> Mapping[Hashable, Any] | None:
+    """`groups`, in any form that `screen` takes for the data `X`, as a mapping from each group to its members."""
+    if groups is None:
+        return None
+    labelled = isinstance(groups, pd.Series) and not groups.index.equals(pd.RangeIndex(len(groups)))
+    if labelled or isinstance(groups, Mapping):
+        if any(pd.api.types.is_list_like(value) for _, value in groups.items()):
+            return {group: each if pd.api.types.is_list_like(each) else [each] for group, each in groups.items()}
+        labels = list(groups.items())
+    else:
+        require(pd.api.types.is_list_like(groups), "groups must be a dict, a Series, or one label for each column.")
+        names = candidates if len(groups) == len(candidates) else getattr(X, "columns", candidates)
+        require(len(groups) == len(names), f"groups has {len(groups)} labels for {len(candidates)} candidates.")
+        labels = list(zip(names, pd.Series(groups), strict=True))
+    members = pd.DataFrame(labels, columns=["variable", "group"]).groupby("group", sort=False)["variable"]
+    return members.agg(list).to_dict()
+
+
 def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index) -> dict[Hashable, np.ndarray]:
     """Each group's members among `names`. Members that the data lack are left out, as a pathway's often are."""
     as_text = _as_text(names)
@@ -31,9 +50,9 @@ def locate_groups(groups: Mapping[Hashable, Iterable[Hashable]], names: pd.Index
     return located
 
 
-def locate_pairs(pairs: Iterable[Sequence[Hashable]], columns: Columns) -> np.ndarray:
+def locate_pairs(pairs: Sequence[Sequence[Hashable]], columns: Columns) -> np.ndarray:
     """The places (pairs, 2) of each pair's variables."""
-    as_text, places = _as_text(columns.names), []
+    as_text, places = _as_text(columns.names if len(pairs) else ()), []
     for pair in pairs:
         require(not isinstance(pair, str) and len(set(pair)) == len(pair) == 2, f"{pair!r} is not a pair of variables.")
         for name in map(str, pair):

@@ -52,7 +52,8 @@ class _Search:
         self.categorical = is_categorical(columns)
         self.testable = np.flatnonzero(np.isfinite(first_p_values) & ~self.categorical)
         self.bound = model.settings.fdr / np.isfinite(first_p_values).sum()
-        self.trunk = model.references[0].calibration.learners.refitting_trunk(model.settings)
+        learners = model.references[0].calibration.learners
+        self.trunk = None if learners.fitted_trunk else learners.neural_trunk(model.settings)
         self.picks: list[int] = []
         self.current = model.references
         """The references given the signals so far, with a trunk that was trained without their effects."""

@@ -18,6 +18,7 @@ from nfs_lightning.screening.heads import DeepHead, Fit, Head, SolvedHead
 from nfs_lightning.screening.job import Job
 from nfs_lightning.screening.method import assembled, calibrated
 from nfs_lightning.screening.nets import RegressionNet, ScoreNet
+from nfs_lightning.screening.null_model import with_sharpened_factors
 from nfs_lightning.screening.paper_test import PaperTest, Statistics
 from nfs_lightning.screening.score_test import Component, ScoreTest
 from nfs_lightning.screening.screen_result import ScreenResult
@@ -62,9 +63,9 @@ class ScreeningTester(PaperTest):
         fixed = asdict(regression.settings) | {"head": "solved", "serial": data.serial, "n_factors": data.n_factors}
         chosen, job = ScreenSettings.from_keywords(fixed | settings), Job()
         if chosen.stepwise:
-            design = replace(conditioning.design, sharpened=data.sharpened_factors().to(regression.device))
-            conditioning = replace(conditioning, design=design)
-        model = calibrated(assembled(data, Given(), chosen, [conditioning]), data.sample.to(regression.device), job)
+            conditioning = replace(conditioning, design=with_sharpened_factors(conditioning.design, data.candidates))
+        model = assembled(data, Given(), chosen, [conditioning], job.learners, job.begin(data.target))
+        model = calibrated(model, data.sample.to(regression.device), job)
 
         table, trained = sweep(model, data.candidates, job), self._on_held_out_rows(regression, score, data, chosen)
         trained = trained.set_axis(table.index).where(table["status"] == "ok", axis=0)

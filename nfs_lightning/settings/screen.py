@@ -105,6 +105,12 @@ class ScreenSettings(NetworkSettings):
         )
         require(not (self.quantile and higher_order), "Curvature and interaction are tests of the mean: drop quantile.")
 
+    @property
+    def error_rate(self) -> str:
+        """What a selection controls, and at which level."""
+        rate = "family-wise error rate" if self.correction == "holm" else "false discovery rate"
+        return f"{rate} of {100 * self.fdr:g}%"
+
 
 FOR_MANY = ("n_factors", "family", "fdr", "correction", "serial", "background", "clip_outliers", "trunk_steps", "seed")
 NOT_FOR_MANY = tuple(declared.name for declared in fields(ScreenSettings) if declared.name not in FOR_MANY)

@@ -151,3 +151,15 @@ def test_optional_libraries_are_imported_only_when_used():
         "print(sorted({'wandb', 'sklearn', 'jinja2'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("function", [nfs.screen, nfs.screen_many])
+def test_rare_and_poorly_observed_variables_can_be_left_out(function):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((120, 40))).add_prefix("v")
+    y = X[["v0", "v1", "v2"]].sum(axis=1).rename("y")
+    X.loc[:29, "v1"] = np.nan
+    frequencies = pd.DataFrame({"frequency": [0.001] + 39 * [0.3]}, X.columns)
+    found = function(X, y.to_frame(), annotations=frequencies, min_maf=0.01, max_missing=0.2)
+    assert found.diagnostics["variables"] == 38
+    assert "v1" not in nfs.select(X, y, max_missing=0.2).table.index

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.runtime.blocks import Share, core_pool, cores_for, read_block, split
-from nfs_lightning.runtime.checkpoint import State
+from nfs_lightning.runtime.checkpoint import FilePath, State
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.effects import effects
 from nfs_lightning.screening.features import Features, features_at_once
@@ -22,7 +22,7 @@ from nfs_lightning.screening.many.many_result import ManyModel, ManyResult
 from nfs_lightning.screening.many.pair_filter import promising_pairs
 from nfs_lightning.screening.many.response_batch import ResponseBatch
 from nfs_lightning.screening.many.windows import Windows
-from nfs_lightning.screening.method import journalled, new_run_id, origin_of
+from nfs_lightning.screening.method import journalled, origin_of
 from nfs_lightning.screening.omnibus import SHAPES, omnibus
 from nfs_lightning.screening.retest import new_columns
 from nfs_lightning.screening.variables import is_categorical
@@ -36,7 +36,7 @@ MEASURES = ["p_value", "effect", "effect_se", "slope", "slope_se", "shape", "n"]
 
 
 def run_many(
-    dataset: Dataset, annotations: pd.DataFrame, settings: ManySettings, job: Job, resume_dir: Path | None
+    dataset: Dataset, annotations: pd.DataFrame, settings: ManySettings, job: Job, resume_dir: FilePath | None
 ) -> ManyResult:
     """Screen the candidates for all the responses, which these `annotations` describe."""
     require(not dataset.classes, f"{listed(list(dataset.classes))} holds several classes: use screen for that.")
@@ -50,8 +50,7 @@ def run_many(
         share=job.work.team,
     )
     job = replace(job, work=journalled(resume_dir, data, settings, job))
-    run_id = job.work.once("id", lambda: {"id": new_run_id()})["id"]
-    job.dashboard.begin(counted(len(annotations), "response"), run_id)
+    run_id = job.begin(counted(len(annotations), "response"))
 
     # 1. The factors, which serve every response. From here on, each process works alone on its own batches.
     data = data.for_target(data.target)
@@ -127,12 +126,7 @@ def _over_batches(
         facts = {"response": batch.targets, "n": len(batch.rows), "tested": counts, "background": related}
         return {"hits": hits, "tested": pd.DataFrame(facts), "batch": batch.state()}
 
-    def watch(done: int) -> None:
-        if job.progress:
-            job.progress(done, len(sources))
-        job.dashboard.progress("batches", done, job.work.team.device)
-
-    parts = job.work.each("batch", len(sources), test, watch)
+    parts = job.work.each("batch", len(sources), test, partial(job.advance, "batches"))
     hits, tested = (pd.concat([part[name] for part in parts if len(part[name])]) for name in ("hits", "tested"))
     return hits, tested, [part["batch"] for part in parts]
 

@@ -1,6 +1,5 @@
 """The result of a screen of many responses, and its schema in a checkpoint."""
 
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -15,12 +14,12 @@ from nfs_lightning.inference.multiplicity import adjust
 from nfs_lightning.reporting.canvas import draw
 from nfs_lightning.reporting.charts import ACCENT, FAINT, Chart, Mark, Plot
 from nfs_lightning.reporting.results import Result, with_content
-from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
+from nfs_lightning.runtime.checkpoint import FilePath, Schema, State, save_checkpoint
 from nfs_lightning.screening.fit_schema import named
 from nfs_lightning.screening.methods_text import CORRECTIONS
 from nfs_lightning.screening.model import Origin
 from nfs_lightning.screening.saving import ORIGIN, restore_origin
-from nfs_lightning.screening.screen_result import ERROR_RATES, MOST_SHOWN
+from nfs_lightning.screening.screen_result import MOST_SHOWN
 from nfs_lightning.settings.screen import ManySettings
 
 if TYPE_CHECKING:
@@ -115,10 +114,6 @@ class ManyResult(Result):
         return list(self.hits.query("selected")[["response", "variable"]].itertuples(index=False, name=None))
 
     @property
-    def error_rate(self) -> str:
-        return f"{ERROR_RATES[self.settings.correction]} of {100 * self.settings.fdr:g}%"
-
-    @property
     def diagnostics(self) -> dict[str, Any]:
         pairs = int(self.responses["tested"].sum())
         return {
@@ -136,8 +131,8 @@ class ManyResult(Result):
     def headline(self) -> str:
         facts = self.diagnostics
         return (
-            f"Selected {facts['selected']:,} of {counted(facts['pairs'], 'pair')}, at a {self.error_rate}. Some "
-            f"variable matters for {facts['selected_responses']:,} of the {self.target}.\n{self.verdict}"
+            f"Selected {facts['selected']:,} of {counted(facts['pairs'], 'pair')}, at a {self.settings.error_rate}. "
+            f"Some variable matters for {facts['selected_responses']:,} of the {self.target}.\n{self.verdict}"
         )
 
     @property
@@ -175,7 +170,7 @@ class ManyResult(Result):
             f"Wang and Zhao, arXiv:2408.10825), as extended in nfs-lightning {version('nfs-lightning')}. "
             f"{' '.join(self.notes)}\n\nEvery pair got score tests for trends, curves and interactions under noise of "
             f"one variance. Those that came near p = {self.threshold:.2g} got the full tests, joined by the Cauchy "
-            f"combination. Pairs were selected at a {self.error_rate} over all pairs "
+            f"combination. Pairs were selected at a {self.settings.error_rate} over all pairs "
             f"({CORRECTIONS[self.settings.correction]}), and each response’s p-value is Simes’s."
         )
 
@@ -200,7 +195,7 @@ class ManyResult(Result):
             [Chart(title, "response, in input order", "−log₁₀ p", marks, x_scale="whole", zero="floor")], "wide"
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a checkpoint for `retest` and `load`. It holds every row's responses."""
         model = named(self.model, MODEL) | {
             "settings": asdict(self.settings),

@@ -18,6 +18,7 @@ from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.conditioning import Conditioning, Kin, condition
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.dataset_design import is_time_series
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.families import Mean
 from nfs_lightning.screening.family_choice import families_of
@@ -57,7 +58,7 @@ class ResponseBatch:
         design = data.design
         responses = design.response.new_tensor(data.dataset.responses[targets].to_numpy()[data.rows].T).contiguous()
         for response in responses if design.serial else ():
-            data.is_time_series(design.with_response(response))  # which refuses a random walk
+            is_time_series(design.with_response(response), data.sample, settings.serial)  # which refuses a random walk
         predictions = shared_predictions(design, _clipped(responses, settings), settings, trainer)
         batch = cls(settings, targets, data.rows, design, responses, predictions, design.inputs[:0])
         batch = replace(batch, squares=mean_feature_squares(batch.plain, data.sample))
