@@ -15,6 +15,8 @@ from nfs_lightning.data.columns import Columns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Rows = Tensor | slice
+ALL = slice(None)
 
 CELLS_PER_CORE = 120_000
 """Rows × variables in a block, for each CPU core: enough to hide the cost of each call, and no more."""
@@ -71,7 +73,12 @@ def standardise(values: Tensor) -> Block:
 
 
 def read_block(columns: Columns, positions: np.ndarray, device: torch.device) -> Block:
-    return standardise(torch.tensor(columns.read(positions), device=device).T.contiguous())
+    return standardise(torch.from_numpy(columns.read(positions)).to(device).T.contiguous())
+
+
+def at_rows(values: Tensor, rows: Rows) -> Tensor:
+    """`values[..., rows]`, which plain indexing by a tensor makes several times as slow."""
+    return values[..., rows] if isinstance(rows, slice) else values.index_select(-1, rows)
 
 
 def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES) -> int:

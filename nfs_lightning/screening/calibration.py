@@ -62,10 +62,9 @@ class Calibration:
         def nulls(places: np.ndarray) -> Measures:
             numbers = torch.as_tensor(places, device=sample.device)
             features = Features(standardise(sample[numbers]), conditioning)
-            score, found = self.score(features), []
-            for start in range(0, draws, len(sample)):
-                response = conditioning.noise.null_responses(features.response, units, start + numbers, settings.seed)
-                found.append(self.statistics(features, *score, response))
+            score, each_draw = self.score(features), torch.arange(0, draws, len(sample)).to(numbers)[:, None] + numbers
+            responses = conditioning.noise.null_responses(features.response, units, each_draw, settings.seed)
+            found = [self.statistics(features, *score, response) for response in responses]
             return {name: torch.stack(each, 1).cpu() for name, *each in zip(Statistics._fields, *found, strict=True)}
 
         size, on_cores = self.block_size(conditioning), not self.head.is_trained

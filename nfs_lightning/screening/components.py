@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
@@ -17,6 +18,7 @@ GRAM_LIMIT = 2048
 RESIDENT_CELLS = 2**25
 """The most cells that are held in memory at once to form the d × d Gram matrix."""
 SUBSPACE_PASSES, OVERSAMPLING = 4, 16
+BAND = 128
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,10 @@ def leading_components(panel: Panel, count: int) -> Components:
 
 
 def _top_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    strengths, directions = torch.linalg.eigh(matrix)
-    return directions[:, -count:].flip(1), strengths[-count:].flip(0)
+    """From the lower triangle. PyTorch has no way to skip the other eigenvectors, which take most of the time."""
+    wanted = max(len(matrix) - count, 0), len(matrix) - 1
+    strengths, directions = map(matrix.new_tensor, linalg.eigh(matrix.cpu().numpy(), subset_by_index=wanted))
+    return directions.flip(1), strengths.flip(0)
 
 
 def _from_column_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -109,10 +113,15 @@ def _from_subspace_iteration(panel: Panel, count: int) -> tuple[Tensor, Tensor, 
 
 
 def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
-    """XXᵀ · basis (XXᵀ itself for None) in one pass, and each column's sum of squares."""
+    """XXᵀ · basis (for None, the lower triangle of XXᵀ itself) in one pass, and each column's sum of squares."""
     n, d = panel.columns.shape
     product, energies = panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d)
     for positions, (values, *_) in panel.blocks():
-        product.addmm_(values.T, values if basis is None else values @ basis)
+        if basis is None:
+            for start in range(0, n, BAND):
+                band, up_to = slice(start, start + BAND), slice(start + BAND)
+                product[band, up_to].addmm_(values.T[band], values[:, up_to])
+        else:
+            product.addmm_(values.T, values @ basis)
         energies[positions] = torch.linalg.vector_norm(values, dim=1).square()
     return panel.share.total(product), panel.share.total(energies)

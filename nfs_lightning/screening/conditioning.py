@@ -14,6 +14,7 @@ from nfs_lightning.inference.tails import Law
 from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.families import Family
+from nfs_lightning.screening.gram import cross_products
 from nfs_lightning.screening.noise import DependentNoise, Noise
 from nfs_lightning.screening.projector import Projector
 from nfs_lightning.screening.trunk import Prediction, Trunk, network_inputs
@@ -91,7 +92,7 @@ class Conditioning:
 
     def covariance(self, features: Tensor, response: Tensor, products: Tensor | None = None) -> Tensor:
         """Under the null, of the scores of `features` (B, k, n), whose Gram matrices are `products` (B, k, k)."""
-        products = features @ features.mT if products is None else products
+        products = cross_products(features) if products is None else products
         return self.noise.covariance(features, products * self.trend_excess, response)
 
     def on(self, design: Design, trunk: Trunk | None = None) -> Self:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.inference.feedback import bridged, fed_noise
-from nfs_lightning.runtime.blocks import Block, block_size
+from nfs_lightning.runtime.blocks import ALL, Block, Rows, at_rows, block_size
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import CURVES, curve_derivatives, curves
 from nfs_lightning.screening.design import Modifiers
-from nfs_lightning.screening.gram import moments
+from nfs_lightning.screening.gram import cross_products, moments
 from nfs_lightning.screening.smoothing import BOUND, interior
 from nfs_lightning.screening.variables import Variables
 
@@ -63,12 +63,12 @@ class Features:
         self.projector, self.layout = self.noise.projector.on(block.observed), Layout.of(self.modifiers)
         self.scores = self.variables.own.clamp(-BOUND, BOUND) if conditioning.raw else self.variables.own_scores
         """The coordinate (B, n) in which heads are differentiated."""
-        self._slopes: dict[float, Tensor] = {}
+        self._slopes: dict[float, tuple[Tensor, Tensor]] = {}
 
         self.values = self.projector.project_(self.unprojected())
         self.response = self.noise.background.response(self.variables, self.values[:, self.layout.line])
         """R, (n,) or (B, n)."""
-        self.products, self.moments = self.values @ self.values.mT, moments(self.values, self.response)
+        self.products, self.moments = cross_products(self.values), moments(self.values, self.response)
         """ψψᵀ (B, k, k) and ψR (B, k)."""
         self.covariance = conditioning.covariance(self.values, self.response, self.products)
         """Of ψR under the null, (B, k, k)."""
@@ -99,15 +99,25 @@ class Features:
         """How far x's normal scores move with u's, (B, 1): the own part's share of x's deviation."""
         return self.variables.own_deviation.clamp(max=1).float()[:, None]
 
-    def interior(self, bandwidth: float, rows: Tensor | slice = slice(None)) -> Tensor:
+    def interior(self, bandwidth: float, rows: Rows = ALL) -> Tensor:
         """One on the observed rows of the interior set, else zero: (B, rows)."""
-        return self.projector.masked(interior(self.scores[:, rows], bandwidth).float(), rows)
+        return self.projector.masked(interior(at_rows(self.scores, rows), bandwidth).float(), rows)
 
     def curve_slopes(self, bandwidth: float) -> Tensor:
         """The smoothed derivatives (B, 2 · CURVES, n) of the own and the measured curves, zero outside the interior."""
+        return self._slopes_at(bandwidth)[0]
+
+    def slope_sums(self, bandwidth: float) -> Tensor:
+        """Each feature's smoothed derivative, summed over the interior set: (B, k)."""
+        return self._slopes_at(bandwidth)[1]
+
+    def _slopes_at(self, bandwidth: float) -> tuple[Tensor, Tensor]:
         if bandwidth not in self._slopes:
-            both = torch.stack([self.scores, self.variables.value_scores], 1).flatten(0, 1)
-            slopes = curve_derivatives(both, bandwidth).view(len(self), 2, CURVES, -1)
-            inside = self.interior(bandwidth)
-            self._slopes[bandwidth] = slopes.mul_(torch.stack([inside, inside * self.value_slope], 1)[:, :, None])
-        return self._slopes[bandwidth].flatten(1, 2)
+            both, inside = torch.stack([self.scores, self.variables.value_scores], 1), self.interior(bandwidth)
+            slopes = curve_derivatives(both.flatten(0, 1), bandwidth).view(len(self), 2, CURVES, -1)
+            slopes = slopes.mul_(torch.stack([inside, inside * self.value_slope], 1)[:, :, None]).flatten(1, 2)
+            layout, sums = self.layout, torch.zeros_like(self.moments)
+            sums[:, layout.own], sums[:, layout.measured] = slopes.sum(2).split(CURVES, 1)
+            sums[:, layout.modified] = slopes[:, 0] @ self.modifiers.values.T
+            self._slopes[bandwidth] = slopes, sums
+        return self._slopes[bandwidth]

@@ -26,6 +26,8 @@ class Given:
     """What is held fixed besides them, in words."""
     separates_signals: ClassVar[bool] = False
     """Whether every finding is an independent signal already."""
+    trunks_at_once: ClassVar[int] = 0
+    """How many blocks' trunks are trained side by side, if each block needs its own."""
     unwanted_only: ClassVar[bool] = False
     """Whether the factors leave out what the response itself does to the columns."""
     advice: ClassVar[str] = (
@@ -52,6 +54,7 @@ class GivenOthers(Given):
     """Every other column too, so each variable has a conditioning of its own."""
 
     kind, phrases, separates_signals = "others", ("all the other variables",), True
+    trunks_at_once = 7
     advice = (
         "Variables that can stand in for each other are not findings. Use select for a short model, or set n_factors "
         "to 0 to test each variable by itself."

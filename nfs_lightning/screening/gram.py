@@ -1,11 +1,14 @@
 """Batched least squares on a few features per variable, some of which may repeat others."""
 
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 RIDGE = 1e-5
+TILE = 16
 
 
 class Gram(NamedTuple):
@@ -18,7 +21,7 @@ class Gram(NamedTuple):
 
     @classmethod
     def of(cls, features: Tensor) -> "Gram":
-        return cls.from_products(features @ features.mT, features.shape[2])
+        return cls.from_products(cross_products(features), features.shape[2])
 
     @classmethod
     def from_products(cls, products: Tensor, n: int) -> "Gram":
@@ -36,6 +39,20 @@ class Gram(NamedTuple):
         return (rows @ self.whitening.mT @ self.whitening).view_as(right)
 
 
+def cross_products(features: Tensor) -> Tensor:
+    """ψψᵀ (B, k, k), for features (B, k, n). Where that saves work, half of its tiles are copied from the others."""
+    k = features.shape[1]
+    tiles = [slice(min(start, k - TILE), min(start + TILE, k)) for start in range(0, k, TILE)]
+    pairs = list(combinations_with_replacement(tiles, 2))
+    if len(pairs) * TILE**2 >= k**2:
+        return features @ features.mT
+    total = features.new_empty(len(features), k, k)
+    for left, right in pairs:
+        total[:, left, right] = tile = features[:, left] @ features[:, right].mT
+        total[:, right, left] = tile.mT
+    return total
+
+
 def moments(features: Tensor, response: Tensor) -> Tensor:
     """ψR (B, k), for features (B, k, n) and a response (n,) or (B, n)."""
     return (response.expand(len(features), -1)[:, None] @ features.mT)[:, 0]
@@ -44,3 +61,9 @@ def moments(features: Tensor, response: Tensor) -> Tensor:
 def combine(features: Tensor, weights: Tensor) -> Tensor:
     """Σₖ weightsₖ ψₖ (B, n), for features (B, k, n) and weights (B, k)."""
     return (weights[:, None] @ features)[:, 0]
+
+
+def combine_some(features: Tensor, subjects: Tensor, weights: Tensor) -> Tensor:
+    """Likewise (D, n) for these `subjects` (D,), which may repeat, with no copy of their features."""
+    rows = subjects[:, None] * weights.shape[1] + torch.arange(weights.shape[1], device=subjects.device)
+    return embedding_bag(rows, features.flatten(0, 1), per_sample_weights=weights, mode="sum")

@@ -1,7 +1,7 @@
 """Heads: a function of the factors and one variable, for each of many variables."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import reduce
 from typing import ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nfs_lightning.runtime import blocks
+from nfs_lightning.runtime.blocks import ALL, Rows, at_rows
 from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.curves import CURVES
 from nfs_lightning.screening.ensembles import BatchedMLP, Network, OwnEnsemble
@@ -18,8 +19,6 @@ from nfs_lightning.screening.gram import combine, moments
 from nfs_lightning.screening.smoothing import difference_offsets
 from nfs_lightning.settings.screen import OWN, NetworkSettings
 
-ALL = slice(None)
-Rows = Tensor | slice
 SHRINKAGE = 0.25
 """A solved head's penalty, relative to the sum of squares of its trend feature."""
 VARIABLE_GAIN = 4.0
@@ -111,12 +110,12 @@ class SolvedHead(Head):
         return self
 
     def values(self, features: Features, rows: Rows = ALL) -> Tensor:
-        return combine(features.values[..., rows], self.weights)
+        return combine(at_rows(features.values, rows), self.weights)
 
     def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
-        weights, layout, curves = self.weights, self.layout, features.curve_slopes(self.bandwidth)[..., rows]
+        weights, layout, curves = self.weights, self.layout, at_rows(features.curve_slopes(self.bandwidth), rows)
         total = combine(curves, torch.cat([weights[:, layout.own], weights[:, layout.measured]], 1))
-        return total.addcmul(curves[:, 0], weights[:, layout.modified] @ features.modifiers.values[:, rows])
+        return total.addcmul(curves[:, 0], weights[:, layout.modified] @ at_rows(features.modifiers.values, rows))
 
     def penalty(self, features: Features) -> Tensor:
         return (self._ridge(features) * self.weights.square()).sum(1) / features.variables.count.clamp(min=1)
@@ -130,7 +129,7 @@ class SolvedHead(Head):
         of_curves = (squares * covariance[:, curves[:, None], curves]).sum((1, 2))
         of_modifiers = (covariance[:, layout.modified, layout.modified] * (modifiers @ modifiers.T)).sum((1, 2))
         noise = of_curves + of_modifiers * squares[:, 0, 0] / modifiers.shape[1]
-        sums = slope_sums(features, self.bandwidth)
+        sums = features.slope_sums(self.bandwidth)
         noise /= torch.linalg.vecdot(moments(covariance, sums), sums).sqrt()
         return noise * features.projector.freedom**0.5 / (2 * CURVES + len(modifiers))
 
@@ -177,41 +176,46 @@ class DeepHead(Head):
         return 2048
 
     def values(self, features: Features, rows: Rows = ALL) -> Tensor:
-        return features.projector.scaled(self._shifted(features, rows, 0.0), rows)
+        return features.projector.scaled(self._outputs(self._inputs(features, rows)), rows)
 
     def projected(self, features: Features) -> Tensor:
-        return features.projector(self._shifted(features, ALL, 0.0))
+        return features.projector(self._outputs(self._inputs(features)))
 
     def centred(self, features: Features) -> Tensor:
         """That mean is taken over evenly spread quantiles of the own part."""
         points = torch.special.ndtri((torch.arange(CENTRING_POINTS).to(features.scores) + 0.5) / CENTRING_POINTS)
-        means = sum(self._shifted(features, ALL, point - features.scores) for point in points) / CENTRING_POINTS
-        return features.projector(self._shifted(features, ALL, 0.0) - means)
+        inputs, direction = self._inputs(features), self._direction(features)
+        moved = (self._outputs(inputs.addcmul(direction, point - features.scores[:, None])) for point in points)
+        return features.projector(self._outputs(inputs) - sum(moved) / CENTRING_POINTS)
 
     def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
         """A mean of central differences. On a minibatch, each row takes one offset, in turn."""
-        offsets, at = self.bandwidth * OFFSETS.to(features.scores), partial(self._shifted, features, rows)
+        offsets = self.bandwidth * OFFSETS.to(features.scores)
         if isinstance(rows, Tensor):
             self.calls += torch.is_grad_enabled()
             offsets = offsets[(torch.arange(len(rows), device=rows.device) + self.calls) % len(offsets)][None]
-        return torch.stack([(at(offset) - at(-offset)) / (2 * offset) for offset in offsets]).mean(0)
+        inputs, direction = self._inputs(features, rows), self._direction(features)
 
-    def _shifted(self, features: Features, rows: Rows, shift: Tensor | float) -> Tensor:
-        """The networks (B, rows), with the variable moved by `shift`."""
-        own = self.gains[0] * (features.scores[:, rows] + shift)
-        measured = self.gains[1] * (features.variables.value_scores[:, rows] + features.value_slope * shift)
-        shared = features.conditioning.inputs[:, rows].expand(len(own), -1, -1)
-        inputs = torch.cat([shared, own[:, None], measured[:, None]], dim=1)
+        def difference(offset: Tensor) -> Tensor:
+            above, below = (self._outputs(inputs.addcmul(direction, offset, value=sign)) for sign in (1, -1))
+            return (above - below) / (2 * len(offsets) * offset)
+
+        return reduce(torch.add, map(difference, offsets))
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
         return self.networks(inputs).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
+
+    def _inputs(self, features: Features, rows: Rows = ALL) -> Tensor:
+        """(B, c + 2, rows)."""
+        scores = zip(self.gains, (features.scores, features.variables.value_scores), strict=True)
+        shared = at_rows(features.conditioning.inputs, rows).expand(len(features), -1, -1)
+        return torch.cat([shared, *(gain * at_rows(each, rows)[:, None] for gain, each in scores)], dim=1)
+
+    def _direction(self, features: Features) -> Tensor:
+        """How far the inputs move with the variable, (B, c + 2, 1)."""
+        direction = features.scores.new_zeros(len(features), len(features.conditioning.inputs) + 2, 1)
+        direction[:, -2], direction[:, -1] = self.gains[0], self.gains[1] * features.value_slope
+        return direction
 
 
 HEADS: dict[str, type[Head]] = {"solved": SolvedHead, "deep": DeepHead, OWN: DeepHead}
-
-
-def slope_sums(features: Features, bandwidth: float) -> Tensor:
-    """Each feature's smoothed derivative, summed over the interior set: (B, k)."""
-    slopes, layout = features.curve_slopes(bandwidth), features.layout
-    sums = slopes.new_zeros(len(features), layout.size)
-    sums[:, layout.own], sums[:, layout.measured] = slopes.sum(2).split(CURVES, 1)
-    sums[:, layout.modified] = slopes[:, 0] @ features.modifiers.values.T
-    return sums

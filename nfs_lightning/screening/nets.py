@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from nfs_lightning.runtime.blocks import on_device
+from nfs_lightning.runtime.blocks import ALL, Rows, at_rows, on_device
 from nfs_lightning.runtime.checkpoint import State, plain
 from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.screening import fit_schema
@@ -20,7 +20,7 @@ from nfs_lightning.screening.ensemble_net import EnsembleNet, Lesson, Optimizer
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.given import Given
 from nfs_lightning.screening.gram import moments
-from nfs_lightning.screening.heads import ALL, HEADS, Fit, Head, Rows, SolvedHead, slope_sums
+from nfs_lightning.screening.heads import HEADS, Fit, Head, SolvedHead
 from nfs_lightning.screening.learners import Learners
 from nfs_lightning.screening.null_model import null_models
 from nfs_lightning.screening.trunk_net import ONE_FAMILY
@@ -86,7 +86,7 @@ class VariableNet(EnsembleNet):
     def losses(self, head: Head, features: Features, response: Tensor, rows: Rows = ALL) -> Tensor:
         """Each variable's mean loss over its observed `rows`, plus its head's penalty: (B,)."""
         losses, observed = self.row_losses(head, features, response, rows), features.variables.observed
-        count = losses.shape[1] if observed is None else observed[:, rows].sum(1).clamp(min=1)
+        count = losses.shape[1] if observed is None else at_rows(observed, rows).sum(1).clamp(min=1)
         return features.projector.masked(losses, rows).sum(1) / count + head.penalty(features)
 
     def fitted(self, features: Features, response: Tensor, trainer: QuietTrainer | None = None) -> Head:
@@ -211,7 +211,7 @@ class RegressionNet(VariableNet):
     loss_name, steps_setting = "square_loss", "steps"
 
     def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
-        return (response[..., rows] - head.values(features, rows)).square()
+        return (at_rows(response, rows) - head.values(features, rows)).square()
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
         return features.moments if response is features.response else moments(features.values, response)
@@ -230,4 +230,4 @@ class ScoreNet(VariableNet):
         return head.values(features, rows).square() - 2 * slopes
 
     def moments(self, features: Features, response: Tensor) -> Tensor:
-        return slope_sums(features, self.bandwidth)
+        return features.slope_sums(self.bandwidth)

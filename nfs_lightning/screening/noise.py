@@ -1,5 +1,6 @@
 """Noise models: how a score varies under the null, and so how rare an observed one is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -21,6 +22,7 @@ CLEAR = 0.5
 """In standard errors: where a variable's own excess of variance starts to count."""
 HARMLESS = 0.03
 """This much inflation adds under a tenth to the level 0.05."""
+DRAWS_AT_ONCE = 8
 CAPPED_SQUARE = 4.0
 """An excess of variance is looked for in squares up to this size, so that a few outliers are no evidence of it."""
 
@@ -104,16 +106,18 @@ class Noise:
             squares.append(((trends @ residual).square() / variances)[variances > 1e-8])
         return bool(bulk_is_inflated(torch.cat(squares), freedom))
 
-    def null_responses(self, response: Tensor, units: Tensor, draws: Tensor, seed: int) -> Tensor:
-        """Responses (B, n) under the null, one for each number in `draws` (B,): the innovations with a random sign for
-        each of the independent `units` (n,).
+    def null_responses(self, response: Tensor, units: Tensor, draws: Tensor, seed: int) -> Iterator[Tensor]:
+        """Responses (B, n) under the null, for each row of the numbers `draws` (·, B): the innovations with a random
+        sign for each of the independent `units` (n,).
 
         Draw t reads one stream of signs from place t on, so that no draw depends on its block or process.
         """
         count = 1 << int(draws.max() + len(units)).bit_length()
         signs = torch.randint(2, (count,), generator=torch.Generator().manual_seed(seed + 1)).to(response) * 2 - 1
-        flipped = signs[draws[:, None] + units] * self.rows.innovations(response)
-        return self.projector.like_residual(self.rows.colour(flipped))
+        streams, innovations = signs.unfold(0, len(units), 1), self.rows.innovations(response)
+        for some in draws.split(DRAWS_AT_ONCE):
+            flipped = streams[some].gather(2, units.expand(*some.shape, -1)).mul_(innovations)
+            yield from self.projector.like_residual(self.rows.colour(flipped))
 
     def _own_tail(self, scores: Scores, law: Law, excess: float) -> Tensor:
         """The mean over the two sides of the tail of each direction's score.

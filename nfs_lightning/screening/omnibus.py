@@ -30,7 +30,7 @@ def components(layout: Layout) -> list[Component]:
     places = range(layout.size)
     own, measured, common = places[layout.own], places[layout.measured], places[layout.common]
     in_own, in_measured = (*common, *own, *places[layout.modified]), (*common, *measured)
-    return [
+    parts = [
         Component([0], (0,), 0.12, "trend"),
         Component(measured[:1], in_measured, 0.02, "trend"),
         Component(own[:1], in_own, 0.05, "trend"),
@@ -43,6 +43,7 @@ def components(layout: Layout) -> list[Component]:
         Component(places[layout.singles], in_own, 0.11, "interaction"),
         Component(places[layout.products], in_own, 0.04, "interaction"),
     ]
+    return [part for part in parts if part.features]
 
 
 def level_shares(features: Features, parts: Sequence[Component]) -> np.ndarray:
@@ -59,11 +60,11 @@ def omnibus(features: Features) -> Omnibus:
     """Test the parts of the solved regression head, from the same normal equations that fit it."""
     variables, conditioning, parts = features.variables, features.conditioning, components(features.layout)
     known = features.moments, features.covariance, conditioning.excess, features.fed
-    test = ScoreTest(conditioning, features.values, features.response, parts, *known)
-    weights = level_shares(features, test.components)
-    p_values = test.log_p_values.new_tensor(test.p_values(weights))
+    weights = level_shares(features, parts)
+    test = ScoreTest(conditioning, features.values, features.response, parts, *known, weights)
+    p_values = test.log_p_values.new_tensor(test.p_values())
 
-    shaped = [(place, SHAPES.index(part.shape)) for place, part in enumerate(test.components) if part.shape]
+    shaped = [(place, SHAPES.index(part.shape)) for place, part in enumerate(parts) if part.shape]
     places, shapes = torch.tensor(shaped, device=p_values.device).T
     loudness = (test.log_p_values - p_values.new_tensor(np.log(weights + 1e-30))).nan_to_num(torch.inf)
     return Omnibus(variables.where_tested(p_values), shapes[loudness[:, places].argmin(1)], test.log_p_values[:, 0])

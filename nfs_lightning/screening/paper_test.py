@@ -74,14 +74,14 @@ class PaperTest:
             if rows is None
             else rows.variances(score.values[:, None], errors)[:, 0]
         )
-        grid = fit.slopes.new_tensor([self.fixed_tilt, *self.tilts, *(-tilt for tilt in self.tilts)])
-        tilts = grid if tilt_scale is None else grid * tilt_scale[..., None]
-        truncated = self.truncation * torch.tanh(fit.slopes / self.truncation) * inside
-        sums = torch.stack([(tilt[..., None] * truncated).exp_().sub_(1).sum(-1) for tilt in tilts.unbind(-1)], -1)
-        studentised = sums / tilts / variance.sqrt().clamp(min=1e-20)[..., None]
-        weights = torch.softmax(-grid[1:].square(), 0)
-        ranged = studentised[..., 1:]
-        return Statistics(studentised[..., 0].abs(), ranged.abs().amax(-1), ranged.square() @ weights)
+        truncated = torch.tanh(fit.slopes / self.truncation).mul_(inside)
+        scale = self.truncation * (torch.ones_like(variance) if tilt_scale is None else tilt_scale)[..., None]
+        unit = self.truncation / (scale * variance.sqrt().clamp(min=1e-20)[..., None])
+        both_signs = {t: _tilted_sums(t * scale * truncated) * unit / t for t in {self.fixed_tilt, *self.tilts}}
+        ranged = torch.stack([both_signs[t] for t in self.tilts], -1)
+        weights = torch.softmax(-ranged.new_tensor(self.tilts).square(), 0)
+        fixed = both_signs[self.fixed_tilt][..., 0]
+        return Statistics(fixed.abs(), ranged.abs().amax((-2, -1)), ranged.square().mean(-2) @ weights)
 
     def cross_validated(
         self,
@@ -103,3 +103,9 @@ class PaperTest:
             for place, bandwidth in enumerate(bandwidths):
                 errors[place] += (y - smoothed(function, x, bandwidth))[..., folds == fold].square().sum()
         return replace(self, bandwidth=bandwidths[int(errors.argmin())])
+
+
+def _tilted_sums(exponents: Tensor) -> Tensor:
+    """Σ(eᶻ − 1) and Σ(1 − e⁻ᶻ), (…, 2), for `exponents` z (…, n)."""
+    rises = (powers := exponents.exp()) - 1
+    return torch.stack([rises.sum(-1), (rises / powers).sum(-1)], -1)

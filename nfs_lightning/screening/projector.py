@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.inference.fixed_effects import FixedEffects
-from nfs_lightning.runtime.blocks import PASS_BYTES
+from nfs_lightning.runtime.blocks import ALL, PASS_BYTES, Rows, at_rows
 
 GAP_ROUNDS = 12
 """With fixed effects, each round shrinks what is left of a level's mean by the share of its rows that are gaps."""
@@ -131,15 +131,15 @@ class Projector:
         spreads = 1 if self.spreads is None else self.spreads.to(noise)
         return self._take_out((noise * spreads).contiguous()) / spreads
 
-    def scaled(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+    def scaled(self, values: Tensor, rows: Rows = ALL) -> Tensor:
         """Features (…, rows) with their rows weighed and spread, and not projected."""
         for factors in self.scales, self.spreads:
-            values = values if factors is None else values * factors[rows].to(values)
+            values = values if factors is None else values * at_rows(factors, rows).to(values)
         return values
 
-    def masked(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+    def masked(self, values: Tensor, rows: Rows = ALL) -> Tensor:
         """`values` (B, rows) with zeros in each variable's gaps."""
-        return values if self.observed is None else values * self.observed[:, rows]
+        return values if self.observed is None else values * at_rows(self.observed, rows)
 
     def _take_out(self, features: Tensor) -> Tensor:
         if self.effects is None:
@@ -154,7 +154,7 @@ class Projector:
         basis = self.basis if features.dtype == torch.float64 else self._single_basis
         flat = features.view(-1, len(basis))
         if self.observed is None:
-            flat.addmm_(flat @ basis, basis.T, alpha=-1)
+            flat.addmm_((basis.T @ flat.T).T, basis.T, alpha=-1)  # a wide product is faster than a tall one
             return features
         stacked, observed = features.view(len(self.observed), -1, len(basis)), self.observed[:, None].to(features)
         coefficients = (stacked.mul_(observed) @ basis).double() @ self._observed_gram_inverse

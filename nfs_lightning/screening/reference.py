@@ -18,6 +18,7 @@ from nfs_lightning.screening.conditioning import Conditioning
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.given import Given
 from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.narrowed_trunks import narrowed_trunks
 from nfs_lightning.screening.null_model import null_model
 
 
@@ -44,13 +45,17 @@ class Reference:
 
     def testing(self, names: Sequence[Hashable]) -> Self:
         """The reference for testing `names`: this one, unless it holds them fixed."""
-        design, family, calibration = self.conditioning.design, self.conditioning.family, self.calibration
-        left_out = self.given.left_out(design, names)
-        if left_out and left_out not in self._narrowed:
-            trunk = calibration.learners.neural_trunk(calibration.settings)
-            narrowed = null_model(design.without(left_out), family, calibration.settings, trunk)
-            self._narrowed[left_out] = replace(self, conditioning=narrowed)
-        return self._narrowed[left_out] if left_out else self
+        return self.testing_each([names])[0]
+
+    def testing_each(self, subjects: Sequence[Sequence[Hashable]]) -> list[Self]:
+        """Likewise for several sets of names, whose trunks are trained together."""
+        whole, family, settings = self.conditioning.design, self.conditioning.family, self.calibration.settings
+        left_out = [self.given.left_out(whole, names) for names in subjects]
+        if new := {names: whole.without(names) for names in left_out if names and names not in self._narrowed}:
+            trunks = narrowed_trunks(whole, [*new.values()], family, self.calibration.learners.neural_trunk(settings))
+            for (names, design), trunk in zip(new.items(), trunks, strict=True):
+                self._narrowed[names] = replace(self, conditioning=null_model(design, family, settings, trunk))
+        return [self._narrowed.get(names, self) for names in left_out]
 
     def features(self, columns: Columns, positions: np.ndarray) -> Features:
         conditioning = self.testing(columns.names[positions]).conditioning

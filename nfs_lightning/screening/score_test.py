@@ -10,11 +10,12 @@ from torch import Tensor
 from nfs_lightning.inference.feedback import unbiased_share
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.screening.conditioning import Conditioning
-from nfs_lightning.screening.gram import Gram, moments
+from nfs_lightning.screening.gram import Gram, combine_some, moments
 from nfs_lightning.screening.noise import Scores
 
 NOTABLE = 0.2
-"""Above this p-value the normal tail serves. The exact one takes over smoothly, and wholly from half of it down."""
+"""The normal tail serves above this p-value, and above half of a component's weight, where the combination hardly
+feels it. The exact tail takes over smoothly, and wholly from half of that bound down."""
 
 
 class Component(NamedTuple):
@@ -33,6 +34,7 @@ class ScoreTest:
     features join the fit. `scores` s (B, k) and their `covariance` V (B, k, k) are computed unless they are given.
     `excess` (K,) is the variance that each row of the whitened scores has on average over variables.
     `fed` (B, n) is the part of the response that feeds into a subject, and so may bias its scores.
+    `weights` (B, C) stand in for the components' own.
     """
 
     def __init__(
@@ -45,18 +47,19 @@ class ScoreTest:
         covariance: Tensor | None = None,
         excess: Tensor | None = None,
         fed: Tensor | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         self.conditioning, self.features, self.response = conditioning, features, response
-        self.components = [component for component in components if component.features]
+        self.components = components
+        self.weights = np.array([component.weight for component in components]) if weights is None else weights
         self.scores = moments(features, response) if scores is None else scores
         self.covariance = conditioning.covariance(features, response) if covariance is None else covariance
         self.log_p_values = self._log_p_values(excess, fed)
         """Each component's, (B, C). NaN where its features add nothing to those before them."""
 
-    def p_values(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """The Cauchy combination (B,) of the components, by their own weights or others (B, C). NaN if none can run."""
-        weights = np.array([component.weight for component in self.components]) if weights is None else weights
-        return cauchy_combination(self.log_p_values.exp().cpu().numpy(), weights)
+    def p_values(self) -> np.ndarray:
+        """The Cauchy combination (B,) of the components. NaN if none can run."""
+        return cauchy_combination(self.log_p_values.exp().cpu().numpy(), self.weights)
 
     def _log_p_values(self, row_excess: Tensor | None, fed: Tensor | None) -> Tensor:
         noise, excess = self.conditioning.noise, self.conditioning.trend_excess
@@ -66,9 +69,10 @@ class ScoreTest:
         statistics, freedom = whitened.square() @ membership.T, kept @ membership.T
         log_p_values = noise.normal_log_p_values(statistics, freedom, excess).masked_fill_(freedom == 0, torch.nan)
 
-        subjects, _ = notable = (log_p_values < np.log(NOTABLE)).nonzero(as_tuple=True)
+        depths = (log_p_values.new_tensor(self.weights / 2).clamp(max=NOTABLE).log() - log_p_values) / np.log(2)
+        subjects, _ = notable = (depths > 0).nonzero(as_tuple=True)
         if len(subjects):
-            fits = ((whitened[:, None] * membership) @ whitening @ self.features)[notable]
+            fits = combine_some(self.features, subjects, ((whitened[:, None] * membership) @ whitening)[notable])
             lengths = fits.norm(dim=1)
             responses = self.response if self.response.ndim == 1 else self.response[subjects]
             statistics, directions = statistics[notable], fits.div_(lengths[:, None])
@@ -77,8 +81,7 @@ class ScoreTest:
             share = 1.0 if fed is None else unbiased_share(directions, responses, fed[subjects])
             scores = Scores(statistics * share**2, freedom[notable], directions, responses, plain, concentration)
             exact = noise.log_p_values(scores, self.conditioning.law, excess)
-            normal = log_p_values[notable]
-            log_p_values[notable] = normal.lerp(exact, ((np.log(NOTABLE) - normal) / np.log(2)).clamp(max=1))
+            log_p_values[notable] = log_p_values[notable].lerp(exact, depths[notable].clamp(max=1))
         return log_p_values
 
 
@@ -88,7 +91,7 @@ def whiten(covariance: Tensor, components: Sequence[Component], n: int) -> tuple
     whitening, kept, start = covariance.new_zeros(len(covariance), sum(map(len, chains)), covariance.shape[1]), [], 0
     for chain in chains:
         places = torch.tensor(chain, device=whitening.device)
-        gram = Gram.from_products(covariance[:, places[:, None], places], n)
+        gram = Gram.from_products(covariance.index_select(1, places).index_select(2, places), n)
         whitening[:, start : (start := start + len(chain)), places] = gram.whitening
         kept.append(gram.kept)
     rows = [(chain, place) for chain in chains for place in chain]

@@ -12,8 +12,9 @@ from torch import Tensor
 from nfs_lightning.data.columns import Columns, annotated
 from nfs_lightning.inference.feedback import unbiased_share
 from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
+from nfs_lightning.runtime.blocks import Block, read_block, split
 from nfs_lightning.runtime.checkpoint import State
-from nfs_lightning.runtime.shared_work import Measures
+from nfs_lightning.runtime.shared_work import Measures, joined
 from nfs_lightning.screening import higher_order, saving, sets
 from nfs_lightning.screening.calibration import Calibration
 from nfs_lightning.screening.effect_curves import effect_curves
@@ -37,16 +38,23 @@ CURVES_KEPT = range(30, 501)
 def sweep(model: ScreenModel, columns: Columns, job: Job) -> pd.DataFrame:
     """A row for each of `columns`, whose rows are the model's."""
     first, total, tally = model.references[0], columns.shape[1], Tally(job, model.settings, columns.shape[1])
+    size, trunks = first.block_size, model.given.trunks_at_once
+
+    def read(positions: np.ndarray) -> Block:
+        return read_block(columns, positions, first.device)
 
     def test(positions: np.ndarray) -> Measures:
-        values, names = torch.tensor(columns.read(positions)).T, columns.names[positions]
-        found = [measure(reference.testing(names), values) for reference in model.references]
+        blocks, found = split(positions, size), []
+        for reference in model.references:
+            each = zip(reference.testing_each([columns.names[block] for block in blocks]), blocks, strict=True)
+            found.append(joined([measure(narrowed, read(block)) for narrowed, block in each]))
         return {name: torch.stack([each[name] for each in found], 1) for name in found[0]}
 
     def watch(done: int, block: Measures) -> None:
         tally.add(done, cauchy_combination(block["p_value"].numpy()))
 
-    measures = job.work.over("block", total, first.block_size, test, not first.calibration.head.is_trained, watch)
+    trains = trunks or first.calibration.head.is_trained
+    measures = job.work.over("block", total, size * max(trunks, 1), test, not trains, watch)
     tables = [
         pd.DataFrame({name: values[:, place].numpy() for name, values in measures.items()})
         for place in range(len(model.references))
@@ -56,9 +64,9 @@ def sweep(model: ScreenModel, columns: Columns, job: Job) -> pd.DataFrame:
     return table.assign(status=np.array(STATUSES, dtype=object)[table["status"]], shape=shapes)
 
 
-def measure(reference: Reference, values: Tensor) -> Measures:
-    """Every column of the table for variables (B, n), with `shape` and `status` as codes."""
-    features, calibration = reference.features_of(values), reference.calibration
+def measure(reference: Reference, block: Block) -> Measures:
+    """Every column of the table for a block of variables, with `shape` and `status` as codes."""
+    features, calibration = Features(block, reference.conditioning), reference.calibration
     variables, settings, tested = features.variables, calibration.settings, omnibus(features)
     columns = _paper_columns(features, calibration, tested.trend_log_p_values.exp().clamp(min=SMALLEST_P))
     share = calibration.head.omnibus_share if calibration.pools else 1.0

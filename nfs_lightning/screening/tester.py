@@ -122,7 +122,7 @@ class ScreeningTester(PaperTest):
             return self.statistics(fit, score, response, inside, features.noise.rows)
 
         units, noise = conditioning.design.units, features.noise
-        nulls = [statistics(noise.null_responses(features.response, units, each, conditioning.seed)) for each in draws]
+        nulls = [*map(statistics, noise.null_responses(features.response, units, draws, conditioning.seed))]
         test = ScoreTest(conditioning, learnt.values[:, None], features.response, [Component([0], (0,), 1)])
         variables = features.variables
         return {

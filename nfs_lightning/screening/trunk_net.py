@@ -73,16 +73,16 @@ class TrunkNet(EnsembleNet):
     def lesson(self, batch: Any) -> Lesson:
         def losses(rows: Tensor) -> Tensor:
             seen = 1 - self.unseen.index_select(1, rows)
-            return (self.loss.of(self(rows), rows) * seen).mean() * FOLDS / (FOLDS - 1)
+            return (self.loss.of(self(rows), rows) * seen).mean((-2, -1)) * FOLDS / (FOLDS - 1)
 
         checked = self._follow_device().shuffled[:CHECKED_ROWS]
         return Lesson(
-            self.networks, self.shuffled, losses, lambda: self.loss.of(self._out_of_fold(checked), checked).mean()
+            self.networks, self.shuffled, losses, lambda: self.loss.of(self._out_of_fold(checked), checked).mean(-1)
         )
 
     def objective(self, losses: Tensor) -> Tensor:
         """A logarithm, so that weight decay eases as the noise turns out to be small."""
-        return losses.log() * len(self.unseen)
+        return losses.log().sum() * len(self.unseen)
 
     @property
     def curves(self) -> dict[str, str]:
@@ -130,7 +130,7 @@ class TrunkNet(EnsembleNet):
         return self
 
     def _out_of_fold(self, rows: Tensor) -> Tensor:
-        return (self(rows) * self.unseen.index_select(1, rows)).sum(0) / SPLITS
+        return (self(rows) * self.unseen.index_select(1, rows)).sum(-2) / SPLITS
 
 
 @dataclass(frozen=True)
@@ -145,11 +145,10 @@ class NeuralTrunk:
     def __call__(self, design: Design, family: Family) -> Prediction:
         if not len(design.inputs):
             return Prediction(torch.zeros_like(design.response))
-        net = TrunkNet(design, self.network, LEARNING_RATE, seed=self.seed, family=family)
-        net.train_alone(self.trainer, design.response.device, steps_for(len(design.response), self.steps), self.seed)
+        return self.trained(TrunkNet(design, self.network, LEARNING_RATE, seed=self.seed, family=family))
+
+    def trained(self, net: TrunkNet) -> Prediction:
+        """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
+        steps = min(1500, round(5.5 * max(len(net.linear), 400) ** 0.5)) if self.steps == "auto" else self.steps
+        net.train_alone(self.trainer, net.linear.device, steps, self.seed)
         return net.prediction()
-
-
-def steps_for(n: int, wanted: int | Literal["auto"]) -> int:
-    """More rows repay a longer fit, and need one: what the trunk misses must stay small beside 1/√n."""
-    return min(1500, round(5.5 * max(n, 400) ** 0.5)) if wanted == "auto" else wanted

@@ -109,9 +109,10 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
     values are tied.
     """
     n = values.shape[1]
-    values = values.float() if observed is None else values.float().masked_fill(~observed, torch.inf)
-    order = _argsort(values)
-    ordered, ranks = values.gather(1, order), torch.arange(n, device=values.device, dtype=torch.float32)
+    values = (
+        values.float() if observed is None else values.float().masked_fill(~observed, torch.finfo(torch.float32).max)
+    )
+    (ordered, order), ranks = _sorted(values), torch.arange(n, device=values.device, dtype=torch.float32)
     count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True).float()
     scores, tied_share = _quantiles(ranks, n).repeat(len(values), 1), ranks.new_zeros(len(values))
     rises = ordered.diff()
@@ -130,7 +131,15 @@ def _quantiles(ranks: Tensor, count: Tensor | int) -> Tensor:
     return ((2 * ranks + 1 - count) / count).erfinv_().mul_(2**0.5).clamp_(-BOUND, BOUND)
 
 
-def _argsort(values: Tensor) -> Tensor:
-    if values.is_cpu:  # NumPy's vectorised sort is three times as fast there
-        return torch.from_numpy(np.argsort(values.numpy(), axis=1))
-    return values.argsort(dim=1)
+def _sorted(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row of finite float32 `values` in order, and the places that they came from.
+
+    A place rides in the 28 bits that a double has to spare below half of a single's last one, since NumPy sorts plain
+    numbers many times as fast as either library sorts places.
+    """
+    if not values.is_cpu:
+        return values.sort(dim=1)
+    keys = values.double()
+    keys.view(torch.int64).bitwise_or_(torch.arange(values.shape[1]))
+    keys.numpy().sort(axis=1)
+    return keys.float(), keys.view(torch.int64).bitwise_and_(2**28 - 1)

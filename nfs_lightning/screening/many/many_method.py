@@ -58,7 +58,7 @@ def run_many(
 
     # 2. For each batch: the trunk, the cheap test of every pair, and the exact test of the promising ones.
     def fit(targets: list[Hashable]) -> ResponseBatch:
-        return ResponseBatch.fit(data.for_target(targets[0]), targets, settings, job.learners.trainer)
+        return ResponseBatch.fit(data.for_target(targets[0]), targets, settings, job.learners.neural_trunk(settings))
 
     hits, tested, batches = _over_batches(_batches(dataset), fit, windows, settings, job)
 

@@ -59,7 +59,7 @@ def promising_pairs(batch: ResponseBatch, columns: Columns, threshold: float, re
 
 def _margins(features: Features, residuals: torch.Tensor, threshold: float) -> torch.Tensor:
     """Each pair's (B, M) largest χ² over the one that lets it pass."""
-    parts = [part for part in components(features.layout) if part.features]
+    parts = components(features.layout)
     whitening, kept, membership = whiten(features.products, parts, residuals.shape[1])
     tested = membership.any(0).nonzero()[:, 0]
     whitened = whitening[:, tested] @ features.values

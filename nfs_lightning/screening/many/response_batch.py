@@ -14,7 +14,6 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import block_size, on_device, read_block, split
 from nfs_lightning.runtime.checkpoint import State
-from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.screening.background import Kinship
 from nfs_lightning.screening.conditioning import Conditioning, Kin, condition
 from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
@@ -28,6 +27,7 @@ from nfs_lightning.screening.noise import Noise, bulk_is_inflated
 from nfs_lightning.screening.null_model import background_of
 from nfs_lightning.screening.sampling import mean_feature_squares, with_excess
 from nfs_lightning.screening.trunk import GivenTrunk, Prediction
+from nfs_lightning.screening.trunk_net import NeuralTrunk
 from nfs_lightning.settings.screen import ScreenSettings
 
 STORED = ("targets", "rows", "responses", "predictions", "squares", "related")
@@ -52,14 +52,14 @@ class ResponseBatch:
 
     @classmethod
     def fit(
-        cls, data: DiversifiedFactorDataModule, targets: list[Hashable], settings: ScreenSettings, trainer: QuietTrainer
+        cls, data: DiversifiedFactorDataModule, targets: list[Hashable], settings: ScreenSettings, trunk: NeuralTrunk
     ) -> Self:
         """For `targets` that have the rows of the module's own."""
         design = data.design
         responses = design.response.new_tensor(data.dataset.responses[targets].to_numpy()[data.rows].T).contiguous()
         for response in responses if design.serial else ():
             is_time_series(design.with_response(response), data.sample, settings.serial)  # which refuses a random walk
-        predictions = shared_predictions(design, _clipped(responses, settings), settings, trainer)
+        predictions = shared_predictions(design, _clipped(responses, settings), trunk)
         batch = cls(settings, targets, data.rows, design, responses, predictions, design.inputs[:0])
         batch = replace(batch, squares=mean_feature_squares(batch.plain, data.sample))
         kin = background_of(data, settings)

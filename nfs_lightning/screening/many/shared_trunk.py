@@ -4,12 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu
 
-from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.ensembles import BatchedMLP
 from nfs_lightning.screening.families import Loss, Mean
-from nfs_lightning.screening.trunk_net import DEPTH, FOLDS, SPLITS, WIDTH, TrunkNet, steps_for
-from nfs_lightning.settings.screen import ScreenSettings
+from nfs_lightning.screening.trunk_net import DEPTH, FOLDS, SPLITS, WIDTH, NeuralTrunk, TrunkNet
 
 WIDEST = 64
 
@@ -33,12 +31,10 @@ class SharedTrunkNet(TrunkNet):
         return (self(rows) * self.unseen.index_select(1, rows)[:, None]).sum(0) / SPLITS
 
 
-def shared_predictions(design: Design, responses: Tensor, settings: ScreenSettings, trainer: QuietTrainer) -> Tensor:
+def shared_predictions(design: Design, responses: Tensor, trunk: NeuralTrunk) -> Tensor:
     """Each row's out-of-fold prediction (M, n) of what a linear fit leaves of `responses` (M, n)."""
     if not len(design.inputs):
         return torch.zeros_like(responses).float()
     residuals = design.linear_projector.residuals(responses)
     spreads = residuals.std(1, keepdim=True).clamp(min=1e-12)
-    net = SharedTrunkNet(design, residuals / spreads, settings.seed)
-    net.train_alone(trainer, responses.device, steps_for(responses.shape[1], settings.trunk_steps), settings.seed)
-    return (net.prediction().values * spreads).float()
+    return (trunk.trained(SharedTrunkNet(design, residuals / spreads, trunk.seed)).values * spreads).float()
