@@ -1,5 +1,6 @@
 """Pair rows with those of another table by their labels."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from nfs_lightning.data.cells import folded
 from nfs_lightning.data.columns import Columns, Reader
 from nfs_lightning.data.dates import as_dates, as_text, plain_labels
 from nfs_lightning.data.phrases import counted, listed
@@ -64,15 +66,19 @@ def match_rows(
             f"The rows of {sides[1]} cannot be matched to those of {sides[0]}: "
             f"the labels differ, and {listed(offered[offered.duplicated()].unique())} occur more than once."
         )
-    positions = _positions(as_text(wanted), as_text(offered))
-    if (positions < 0).any():
-        respelled = _positions(as_text(plain_labels(wanted)), as_text(plain_labels(offered)))
-        return max(positions, respelled, key=lambda found: np.count_nonzero(found >= 0))
+    positions = np.full(n_wanted, -1)
+    for spell in as_text, lambda labels: as_text(plain_labels(labels)), _loosely_spelt:
+        ours, theirs = spell(wanted), spell(offered)
+        if theirs.is_unique and ours.nunique() >= wanted.nunique():  # the spelling makes no two labels one
+            positions = max(positions, theirs.get_indexer(ours), key=lambda found: np.count_nonzero(found >= 0))
+        if (positions >= 0).all():
+            break
     return positions
 
 
-def _positions(wanted: pd.Index, offered: pd.Index) -> np.ndarray:
-    return offered.get_indexer(wanted) if offered.is_unique else np.full(len(wanted), -1)
+def _loosely_spelt(labels: pd.Index) -> pd.Index:
+    """Folded, and without the zeros that a spreadsheet drops from the start of a number."""
+    return pd.Index([re.sub(r"^0+(?=\d+$)", "", folded(label)) for label in labels], dtype=object)
 
 
 def _is_shuffled_count(labels: pd.Index) -> bool:

@@ -1,6 +1,7 @@
 """What the cells of one column mean: numbers, dates or words."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -132,16 +133,21 @@ def interpret(name: Hashable, cells: pd.Series, notation: Notation) -> Variable:
     return Variable(name, "words", ranks.astype(np.float64), tuple(levels), fault, notes).take(codes)
 
 
+def folded(name: Hashable) -> str:
+    """A name or word without its letter case, its spacing, and the choice among Unicode's forms of one letter."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
 def _usual_spellings(words: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each word, the commonest of those that differ from it only in letter case or spacing.
+    """For each word, the commonest of those that are the same once `folded`, but for a final period.
 
     Where nothing else tells any of the words apart, as in AA, Aa and aa, their case is the data and they stay.
     """
-    folded = [" ".join(word.casefold().split()) for word in words]
-    if len(set(folded)) in (1, len(words)):
+    keys = [folded(word).removesuffix(".") for word in words]
+    if len(set(keys)) in (1, len(words)):
         return words
-    usual = {key: word for _, word, key in sorted(zip(counts, words, folded, strict=True))}
-    return np.array([usual[key] for key in folded], dtype=object)
+    usual = {key: word for _, word, key in sorted(zip(counts, words, keys, strict=True))}
+    return np.array([usual[key] for key in keys], dtype=object)
 
 
 def _as_number(word: str) -> float:

@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import Variable, interpret
+from nfs_lightning.data.cells import Variable, folded, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
-from nfs_lightning.data.table import Table, folded
+from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
 NEARLY_UNIQUE = 0.9

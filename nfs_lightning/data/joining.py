@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.alignment import match_rows
-from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.cells import Variable, folded
 from nfs_lightning.data.formats import naming
 from nfs_lightning.data.ids import NEARLY_UNIQUE, RowLabels, identifies, labels_in
 from nfs_lightning.data.phrases import counted, listed, quoted
-from nfs_lightning.data.table import Table, folded, require_unique
+from nfs_lightning.data.table import Table, require_unique
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 

@@ -73,8 +73,8 @@ def refuse_unconverted(path: Path) -> None:
 
 def with_plink_conventions(table: Table) -> Table:
     """A text table whose header starts as PLINK's do, read as PLINK reads it. Others are returned as they are."""
-    heads = [str(name).removeprefix("#") for name in table.names[: len(PEDIGREE)]]
-    if heads[:2] != ["FID", "IID"] and list(table.names[:1]) != ["#IID"]:
+    heads = [str(name).removeprefix("#").upper() for name in table.names[: len(PEDIGREE)]]
+    if heads[:2] != ["FID", "IID"] and str(table.names[0]).upper() != "#IID":
         return table
     if heads == PEDIGREE and len(table.names) > len(PEDIGREE):
         return _raw_genotypes(table)
@@ -115,7 +115,7 @@ def _read_samples(path: Path) -> pd.DataFrame:
 
 def _sample_table(table: Table) -> Table:
     """The rows are labelled by IID, or by FID and IID where families use the same IIDs."""
-    names = pd.Index([table.names[0].removeprefix("#"), *table.names[1:]])
+    names = pd.Index([table.names[0].removeprefix("#").upper(), *table.names[1:]])
     labels = {
         position: table.cells(position).astype(str).str.strip() for position in range(2 if names[0] == "FID" else 1)
     }

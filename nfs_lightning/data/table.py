@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import Notation, Variable, interpret
+from nfs_lightning.data.cells import Notation, Variable, folded, interpret
 from nfs_lightning.data.columns import Reader, as_slice, column_blocks
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.errors import InputError
@@ -87,7 +87,7 @@ class Table:
 
 
 def positions_named(names: pd.Index, wanted: Hashable) -> list[int]:
-    """Where `wanted` occurs: exactly, or failing that in another letter case or with other padding.
+    """Where `wanted` occurs: exactly, or failing that once both are `folded`.
 
     Columns without names go by their position, which may count back from −1.
     """
@@ -149,11 +149,6 @@ def require_unique(names: pd.Index, positions: np.ndarray) -> None:
         name = kept[kept.duplicated()][0]
         first, second = positions[positions_named(kept, name)[:2]] + 1
         raise InputError(f"Columns {first} and {second} are both named {quoted(name)}. Rename one, or exclude both.")
-
-
-def folded(name: Hashable) -> str:
-    """A name without its letter case and padding."""
-    return str(name).strip().casefold()
 
 
 def find_variable(table: Table, name: Hashable, role: str) -> tuple[Variable, list[int]]:

@@ -111,9 +111,9 @@ def test_variants_without_an_id_of_their_own_are_named_by_place(tmp_path, write)
 
 
 @pytest.mark.parametrize("separator", ["\t", " "])
-@pytest.mark.parametrize("ids", [["#FID", "IID"], ["FID", "IID"], ["#IID"]])
+@pytest.mark.parametrize("ids", [["#FID", "IID"], ["FID", "IID"], ["#IID"], ["fid", "iid"]])
 def test_phenotype_and_covariate_files_are_joined_by_iid(tmp_path, ids, separator):
-    labels = pd.DataFrame({name: SAMPLES["IID"] if "IID" in name else ORDER + 500 for name in ids})
+    labels = pd.DataFrame({name: SAMPLES["IID"] if "IID" in name.upper() else ORDER + 500 for name in ids})
     traits = labels.assign(y=[-9, *TRAIT[1:]], sick=SAMPLES["PHENOTYPE"], flag=[0, 1] * 20).iloc[ORDER]
     known = labels.assign(doses=np.arange(N) % 3, site=["NONE", *"uvv" * 13]).iloc[:0:-1]
     files = {

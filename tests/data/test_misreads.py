@@ -202,3 +202,26 @@ def test_ranks_that_happen_to_equal_the_ids_are_not_joined_on(tmp_path):
     np.testing.assert_array_equal(alone.responses["rank"], ORDER)
     reading = ReadingSettings(response=save(tmp_path, ranks.assign(y=DATA["y"]), "traits.csv"))
     np.testing.assert_array_equal(as_dataset(path, "y", condition_on="rank", reading=reading).responses["y"], DATA["y"])
+
+
+@pytest.mark.parametrize("stray", ["Zu\u0308rich", "Ｚüｒｉｃｈ", "Zürich.", "zürich\xa0"])
+def test_a_level_is_the_same_however_it_was_typed(stray):
+    columns = as_columns(DATA.assign(town=[stray, *["Bern", "Zürich"] * 14, "Bern"]))
+    assert columns.levels == {"town": ("Bern", "Zürich")}
+    np.testing.assert_array_equal(columns.read()[:, 3], [1, 0] * 15)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("{:04d}", "{}"), ("{}", "{:06d}"), ("m{}", "M{}"), ("Zoë {}", "Zoe\u0308\xa0{}")]
+)
+def test_ids_are_the_same_however_they_were_typed(tmp_path, ours, theirs):
+    ours, theirs = (list(map(spelling.format, range(985, 985 + N))) for spelling in (ours, theirs))
+    dataset = joined(tmp_path, DATA[["a"]].assign(id=ours), DATA[["y"]].assign(id=theirs).iloc[ORDER])
+    np.testing.assert_array_equal(dataset.responses["y"], DATA["y"])
+
+
+@pytest.mark.parametrize("twins", [["m", "M"], ["07", "7"]])
+def test_ids_that_only_their_spelling_tells_apart_stay_apart(tmp_path, twins):
+    frame = DATA.assign(id=[*twins, *ANIMALS[2:]])
+    dataset = joined(tmp_path, frame[["id", "a"]], frame[["id", "y"]][1:])
+    np.testing.assert_array_equal(dataset.responses["y"], [np.nan, *DATA["y"][1:]])
