@@ -14,6 +14,8 @@ from nfs_lightning.data.phrases import NAMES_SHOWN, quoted
 from nfs_lightning.errors import InputError
 
 GAP_WORDS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", ".")
+SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+"""The label of a row that sums up the others."""
 
 _TRUTH = {"false": 0.0, "true": 1.0}
 _THOUSANDS_MARKS = {",": ",", ".": r"\.", "space": r"\s", "apostrophe": "['’]"}

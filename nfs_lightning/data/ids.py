@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import Variable, folded, interpret
+from nfs_lightning.data.cells import SUMMARY, Variable, folded, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
 from nfs_lightning.data.table import Table
@@ -103,12 +103,19 @@ def label_rows(
 
     positions = frozenset(position for label in found for position in label.positions).union(followed)
     id_positions = chosen.positions if identifies(chosen.values) else ()
+    if table.from_text and identifies(chosen.values):
+        _refuse_summaries(table, chosen.values)
     notes = []
     if id_positions:
         named = [name for name in table.names[list(id_positions)] if name != ""]
         notes.append(f"Rows are labelled by {listed(named) or 'the first column'}.")
     if others := sorted(positions.difference(id_positions, may_repeat)):
         notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
+    if dated and id_positions and times is not None and _may_be_out_of_order(times):
+        notes.append(
+            f"Rows stay in the order given, which may not be that of time: dates such as {quoted(times[0])} are plain "
+            "numbers, or cannot be read in one way only. Dates like 2024-01-31 are put in order."
+        )
     numbered = chosen.evidence is Evidence.ROW_NUMBERS
     labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
     telling = labels is not None and not (numbered and labels.equals(pd.RangeIndex(1, table.n_rows + 1)))
@@ -195,6 +202,21 @@ def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collect
         if label.evidence is Evidence.REQUESTED or (meant_as_id and nearly):
             raise _bad_id(table, label)
     return None
+
+
+def _refuse_summaries(table: Table, ids: pd.Index) -> None:
+    for row, label in enumerate(ids if ids.dtype.kind == "O" else ()):
+        if SUMMARY.fullmatch(str(label)):
+            raise InputError(
+                f"The id {quoted(label)}, in {table.notation.row(row)}, names a summary of the other rows. "
+                "Remove it, or choose the table's lines with --lines. If it is an observation, rename it."
+            )
+
+
+def _may_be_out_of_order(times: pd.Index) -> bool:
+    """Whether the rows are one series that can neither be sorted as dates nor be seen to run one way."""
+    runs_one_way = times.dtype.kind != "O" and (times.is_monotonic_increasing or times.is_monotonic_decreasing)
+    return identifies(times) and not isinstance(times, pd.DatetimeIndex) and not runs_one_way
 
 
 def _repeated_ids(table: Table, found: list[Label], excluded: Collection[int]) -> Iterator[Variable]:

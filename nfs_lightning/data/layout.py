@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import GAP_WORDS, Notation
-from nfs_lightning.data.phrases import counted, quoted
+from nfs_lightning.data.cells import GAP_WORDS, SUMMARY, Notation
+from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
@@ -25,7 +25,6 @@ _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUP_MARK = re.compile(r"(?<=\d)['’\s](?=\d{3})|(?<=\d)[.,](?=\d{3}[.,]\d)")
 """A mark inside a number that cannot be its decimal mark."""
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _BLANK = re.compile(r'(?!""$)[\s,;|"]*')
 """A lone pair of quotes is not blank: it is a gap in a table of one column."""
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|]) *"([^"]|"")*+$')
@@ -192,7 +191,24 @@ def _find_layout(lines: Lines, settings: ReadingSettings) -> Layout:
         body = {number: line.first for number, line in sample.items() if rows.numbers[0] <= number <= rows.numbers[-1]}
         decimal = _find_decimal(body, may_be_either=header.separator == ";" and settings.thousands == "none")
     notation = Notation(decimal, settings.thousands, (*GAP_WORDS, *settings.na_values), rows.numbers)
+    if not settings.transpose:
+        _refuse_second_header(rows, notation)
     return Layout(names, rows, notation, tuple(notes))
+
+
+def _refuse_second_header(rows: Lines, notation: Notation) -> None:
+    """A first row with no number in it, and words above several columns of numbers, holds units or further names."""
+    first, *others = (row.cells[:SAMPLED_CELLS] for row in _sample(rows))
+    if not others or any(map(is_number, first)):
+        return
+    columns = ([cell for cell in column if cell not in notation.gap_words] for column in zip(*others, strict=False))
+    above = [word for word, cells in zip(first, columns, strict=False) if cells and all(map(is_number, cells))]
+    words = [word for word in above if word not in notation.gap_words]
+    require(
+        len(words) < 2,
+        f"Line {rows[0].number} has words above the numbers, like units or a second row of names: {listed(words)}. "
+        "Keep one row of names, or start at it with --lines. If the words mark gaps, give them to --na-values.",
+    )
 
 
 def _find_decimal(sample: dict[int, list[str]], may_be_either: bool) -> str:
@@ -277,7 +293,7 @@ def _without_footer(rows: Lines, keep_summary: bool) -> tuple[Lines, list[str]]:
     notes = []
     for row in map(rows.__getitem__, reversed(range(len(rows)))):
         cells = row.cells
-        if not _is_caption(row) and (keep_summary or not _SUMMARY.fullmatch(cells[0])):
+        if not _is_caption(row) and (keep_summary or not SUMMARY.fullmatch(cells[0])):
             break
         notes.append(f"Skipped line {row.number}, below the table: {quoted(' '.join(filter(None, cells)))}.")
     return rows.part(slice(len(rows) - len(notes))), notes[::-1]

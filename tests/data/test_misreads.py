@@ -225,3 +225,23 @@ def test_ids_that_only_their_spelling_tells_apart_stay_apart(tmp_path, twins):
     frame = DATA.assign(id=[*twins, *ANIMALS[2:]])
     dataset = joined(tmp_path, frame[["id", "a"]], frame[["id", "y"]][1:])
     np.testing.assert_array_equal(dataset.responses["y"], [np.nan, *DATA["y"][1:]])
+
+
+def test_a_column_of_means_is_no_observation(tmp_path):
+    genes = DATA.rename("s{}".format).T.assign(mean=DATA.mean())
+    with pytest.raises(InputError, match=r"The id 'mean'.* names a summary"):
+        read_table(save(tmp_path, genes, index=True), transpose=True)
+
+
+@pytest.mark.parametrize(
+    ("dates", "is_noted"),
+    [
+        (44197 + ORDER, True),
+        (44197 - np.arange(N), False),
+        ([f"{day}/{month}/2020" for month in (1, 2, 3) for day in range(1, 11)], True),
+        ([f"{day + 1}/1/2020" for day in ORDER], False),
+    ],
+)
+def test_dates_that_cannot_put_the_rows_in_order_are_noted(tmp_path, dates, is_noted):
+    dataset = as_dataset(save(tmp_path, DATA.assign(date=dates)), "y")
+    assert any("may not be that of time" in note for note in dataset.notes) == is_noted
