@@ -25,8 +25,8 @@ _COUNT_NAME = r"index|sample|subject|patient|obs|row"
 _UNIT_NAME = r"firm|company|bank|country|state|county|city|region|school|store|unit|household|person|subject|patient"
 CODE_NAME = rf"{_UNIT_NAME}|{_DATE_NAME}|quarter|month|industry|sector|site|batch|plate|group|(.*[_. ])?(code|fips|zip)"
 """Names under which whole numbers are more often labels than amounts."""
-_NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
-LABEL_NAME = "|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME])
+NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
+LABEL_NAME = "|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, NO_NAME])
 """The names that can make a column of numbers a label."""
 
 
@@ -111,10 +111,10 @@ def label_rows(
         notes.append(f"Rows are labelled by {listed(named) or 'the first column'}.")
     if others := sorted(positions.difference(id_positions, may_repeat)):
         notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
-    if dated and id_positions and times is not None and _may_be_out_of_order(times):
+    if id_positions and times is not None and _may_be_out_of_order(times):
         notes.append(
-            f"Rows stay in the order given, which may not be that of time: dates such as {quoted(times[0])} are plain "
-            "numbers, or cannot be read in one way only. Dates like 2024-01-31 are put in order."
+            "Rows stay in the order given, which may not be that of time: their dates are plain numbers, or have no "
+            "single reading. Dates that are all like 2024-01-31 are put in order."
         )
     numbered = chosen.evidence is Evidence.ROW_NUMBERS
     labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
@@ -159,11 +159,11 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows
         if distinct and is_named(name, "name|sample|subject|patient"):
             return Evidence.ID_NAME
-        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, _NO_NAME) else None
+        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, NO_NAME) else None
 
     distinct = whole and variable.n_distinct == table.n_rows
     steps = np.unique(np.diff(values))
-    if is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
+    if is_named(name, NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
         if isinstance(labels_in(table, position), pd.DatetimeIndex):
             return Evidence.DATES
         if is_named(name, _PERIOD_NAME):
@@ -171,7 +171,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         counts_rows = isinstance(name, str) and np.array_equal(abs(steps), [1])
         if counts_rows and _are_years(values):
             return Evidence.DATES
-        if counts_rows or is_named(name, _NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
+        if counts_rows or is_named(name, NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
             return Evidence.ROW_NUMBERS
     return None
 

@@ -1,5 +1,6 @@
 """Join a second file, which holds responses, covariates and clusters, to the table of candidates."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,8 +9,9 @@ import pandas as pd
 
 from nfs_lightning.data.alignment import match_rows
 from nfs_lightning.data.cells import Variable, folded
+from nfs_lightning.data.columns import column_blocks
 from nfs_lightning.data.formats import naming
-from nfs_lightning.data.ids import NEARLY_UNIQUE, RowLabels, identifies, labels_in
+from nfs_lightning.data.ids import NEARLY_UNIQUE, NO_NAME, RowLabels, identifies, is_named, labels_in
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, require_unique
 from nfs_lightning.errors import InputError
@@ -28,7 +30,8 @@ def join(
     both_have_ids = rows.telling and other_rows.telling
     by_id = both_have_ids and (match_rows(ours, table.n_rows, theirs, other.n_rows, sides) >= 0).any()
     shared = {} if by_id else _shared_columns(table, other)
-    if not by_id and (key := _find_key(table, rows, other, shared, targets | (held - shared.keys()))) is not None:
+    key = None if by_id else _find_key(table, rows, other, shared, targets | (held - shared.keys()))
+    if key is not None:
         theirs, keys = labels_in(other, key), keys | {key}
         if key in shared:
             ours = labels_in(table, shared[key])
@@ -36,7 +39,10 @@ def join(
         table = table.noting(f"Rows of {sides[0]} and {sides[1]} are joined by {quoted(other.names[key])}.")
         sides = sides[0], f"{sides[1]} (column {quoted(other.names[key])})"
     positions = match_rows(ours, table.n_rows, theirs, other.n_rows, sides)
-    _refuse_other_order(table, other, shared, positions, sides)
+    twins = [(table.variable(place), other.variable(position)) for position, place in shared.items()]
+    if not by_id and key is None:
+        twins += _same_numberings(table, other, targets | held)
+    _refuse_other_order(twins, positions, sides)
 
     columns = np.delete(np.arange(len(other.names)), list(keys - held))
     with naming(other.file):
@@ -71,17 +77,40 @@ def _find_key(table: Table, rows: RowLabels, other: Table, shared: dict[int, int
     return None
 
 
-def _refuse_other_order(
-    table: Table, other: Table, shared: dict[int, int], positions: np.ndarray, sides: tuple[str, str]
-) -> None:
+def _same_numberings(table: Table, other: Table, measured: set[int]) -> Iterator[tuple[Variable, Variable]]:
+    """Pairs of a column from each table, under any names, that give the rows the same distinct whole numbers."""
+    is_alone = len(other.names) == 1  # and so the response, even if it was not named
+    theirs = [each for position, each in _numberings(other) if position not in measured and not is_alone]
+    if other.index is not None and other.index.name is not None and other.index.dtype.kind in "iu":
+        theirs.append(Variable(other.index.name, "numbers", other.index.to_numpy(dtype=np.float64)))
+    by_values = {np.sort(each.values).tobytes(): each for each in theirs}
+    for _, ours in _numberings(table) if by_values else ():
+        if twin := by_values.get(np.sort(ours.values).tobytes()):
+            yield ours, twin
+
+
+def _numberings(table: Table) -> Iterator[tuple[int, Variable]]:
+    """The named columns that give each row a whole number of its own, with their positions. This reads the table."""
+    if not table.may_hold_labels or isinstance(table.names, pd.RangeIndex):
+        return
+    for columns, block in zip(column_blocks(table.n_rows, len(table.names)), table.blocks(), strict=True):
+        whole = (block == block.round()).all(axis=0)
+        for position in columns[whole][np.diff(np.sort(block[:, whole], axis=0), axis=0).all(axis=0)].tolist():
+            variable = table.variable(position)
+            if variable.kind == "numbers" and not is_named(variable.name, NO_NAME):
+                yield position, variable
+
+
+def _refuse_other_order(twins: list[tuple[Variable, Variable]], positions: np.ndarray, sides: tuple[str, str]) -> None:
     """A column that both tables hold gives away a wrong pairing."""
     paired, same = positions >= 0, partial(np.array_equal, equal_nan=True)
-    for position, place in shared.items():
-        ours, theirs = table.variable(place).values[paired], other.variable(position).values[positions[paired]]
+    for column, twin in twins:
+        ours, theirs = column.values[paired], twin.values[positions[paired]]
         require(
             same(ours, theirs) or not same(np.sort(ours), np.sort(theirs)),
-            f"{sides[0]} and {sides[1]} have the values of {quoted(other.names[position])} in different orders, so "
-            "their rows cannot be paired. Put them in the same order, or name a column of ids in both with --id.",
+            f"{quoted(column.name)} in {sides[0]} and {quoted(twin.name)} in {sides[1]} hold the same values in "
+            "different orders, so the rows cannot be paired. If they are ids, name the first with --id. "
+            "Otherwise put the rows in the same order, or give both files a column named id.",
         )
 
 

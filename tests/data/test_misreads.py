@@ -69,6 +69,28 @@ def test_a_shared_column_in_another_order_that_is_no_id_is_named(tmp_path, share
     np.testing.assert_array_equal(joined(tmp_path, frame[["a", "tag"]], frame[["y", "tag"]]).responses["y"], DATA["y"])
 
 
+@pytest.mark.parametrize("animals", [ANIMALS, ORDER + 1], ids=["tags", "from 1"])
+@pytest.mark.parametrize("form", ["mouse_id.csv", "mouse.csv", "mouse.parquet"])
+def test_ids_under_two_names_are_never_paired_in_another_order(tmp_path, animals, form):
+    name, path = form.split(".")[0], save(tmp_path, DATA[["a"]].assign(animal=animals))
+
+    def response(order, **options):
+        traits = DATA[["y"]].set_axis(pd.Index(animals, name=name)).iloc[order]
+        (traits.to_csv if form.endswith("csv") else traits.to_parquet)(tmp_path / form)
+        return as_dataset(path, "y", reading=ReadingSettings(response=tmp_path / form, **options)).responses["y"]
+
+    np.testing.assert_array_equal(response(np.arange(N)), DATA["y"])
+    np.testing.assert_array_equal(response(ORDER, id="animal"), DATA["y"])
+    with pytest.raises(InputError, match=f"'animal' in data.csv and '{name}' in {form}"):
+        response(ORDER)
+
+
+def test_row_numbers_are_no_twin_of_a_column_of_ranks(tmp_path):
+    traits = DATA[["y"]].assign(**{"": np.arange(1, N + 1)})[["", "y"]]
+    dataset = joined(tmp_path, DATA[["a"]].assign(rank=ORDER + 1), traits)
+    np.testing.assert_array_equal(dataset.responses["y"], DATA["y"])
+
+
 @pytest.mark.parametrize("code", [-9, -99])
 @pytest.mark.parametrize(
     ("trait", "gaps"), [(np.arange(N) % 2 + 1.0, [4]), (np.exp(DATA["y"]).round(2), [4]), (DATA["y"], [4, 7])]
