@@ -34,6 +34,8 @@ def as_descriptions(about: Table, key: int | None = None) -> pd.DataFrame:
 
 def with_descriptions(table: Table, about: Table) -> Table:
     """`table` with the row of `about` that names each of its columns. These add to or replace those that it has."""
+    for variable in about.interpreted.values():
+        require(not (variable.fault and is_named(variable.name, SPELLINGS["position"])), str(variable.fault))
     names = as_text(table.names)
     key, labels = _find_names(about, names)
     frame = as_descriptions(about, key).set_axis(labels)[labels.isin(names)]

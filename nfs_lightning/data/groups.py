@@ -17,7 +17,9 @@ def read_groups(file: str) -> dict[Hashable, list[Hashable]]:
     with naming(path.name), reporting_damage():
         if path.suffix.lower() == ".gmt":
             return _gene_sets(path.read_text("utf-8-sig").splitlines())
-        table = pd.read_csv(path, sep=None, engine="python", dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        table = pd.read_csv(
+            path, sep=None, engine="python", index_col=False, dtype=str, keep_default_na=False, encoding="utf-8-sig"
+        )
     table = table.rename(columns=lambda name: name.strip().lower()).fillna("").map(str.strip)
     require({"variable", "group"} <= set(table), f"{path} needs a header with the columns variable and group.")
     return table[table["group"] != ""].groupby("group", sort=False)["variable"].agg(list).to_dict()

@@ -267,3 +267,14 @@ def test_a_column_of_means_is_no_observation(tmp_path):
 def test_dates_that_cannot_put_the_rows_in_order_are_noted(tmp_path, dates, is_noted):
     dataset = as_dataset(save(tmp_path, DATA.assign(date=dates)), "y")
     assert any("may not be that of time" in note for note in dataset.notes) == is_noted
+
+
+def test_groups_may_end_their_rows_with_a_separator(tmp_path):
+    (path := tmp_path / "groups.csv").write_text("variable,group\na,up,\nb,up,\nc,down,\n")
+    assert read_groups(path) == {"up": ["a", "b"], "down": ["c"]}
+
+
+def test_positions_with_thousands_marks_are_not_taken_for_text(tmp_path):
+    places = pd.DataFrame({"name": ["a", "b"], "pos": ["1,000,003", "2,000,006"]})
+    with pytest.raises(InputError, match="Line 2, column 'pos': '1,000,003' is not a number"):
+        as_columns(DATA, save(tmp_path, places))
