@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 DEMO_EFFECTS = ("linear", "quadratic", "threshold", "wave", "saturating", "interaction")
 DEMO_FILE = "demo_data.csv"
+SHARED_WITH_UNLABELLED = ("transpose", "layer", "na_values", "decimal", "thousands")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def screen(request: Request) -> Call:
     if design.projection:
         arguments["projection"] = read_table(design.projection)
     if design.unlabelled:
-        layout = ReadingSettings(transpose=reading.transpose, na_values=reading.na_values, decimal=reading.decimal)
+        layout = ReadingSettings(**{name: getattr(reading, name) for name in SHARED_WITH_UNLABELLED})
         arguments["unlabelled"] = read_columns(design.unlabelled, layout)[0]
     return Call("screen", arguments, list(dataset.responses))
 

@@ -9,6 +9,7 @@ import pytest
 import nfs_lightning as nfs
 from nfs_lightning.cli import main
 from nfs_lightning.cli.arguments import COMMANDS, parse
+from nfs_lightning.cli.commands import screen
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -168,6 +169,15 @@ def test_clusters_and_outside_factors_reach_the_screen(run, frame, quick):
         run("screen", "data.csv", "--target", "y", "--cluster", "family", f"--{name}", file, "--out", name)
         expected = nfs.screen(frame, "y", cluster=np.arange(200) // 4, **{name: value}, **quick)
         np.testing.assert_allclose(table(f"{name}/results.csv")["p_value"], expected.ranked["p_value"], rtol=0.01)
+
+
+def test_unlabelled_rows_come_from_the_same_layer(tmp_path, frame):
+    anndata = pytest.importorskip("anndata")
+    values = frame.drop(columns="y").rename(index=str)
+    cells = anndata.AnnData(values.abs(), obs=frame[["y"]].rename(index=str), layers={"log": values.to_numpy()})
+    cells.write_h5ad(path := str(tmp_path / "cells.h5ad"))
+    call = screen(parse(["screen", path, "--target", "y", "--layer", "log", "--unlabelled", path]))
+    np.testing.assert_array_equal(call.arguments["unlabelled"].read(), values)
 
 
 def test_the_demo_finds_its_known_answer_and_leaves_its_data(run):
