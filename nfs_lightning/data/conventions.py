@@ -10,9 +10,9 @@ import pandas as pd
 
 from nfs_lightning.data.cells import Notation, Variable
 from nfs_lightning.data.columns import as_slice, column_blocks, equal_to_any, find_gap_codes, read_array
+from nfs_lightning.data.compact import CompactMatrix
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.ids import LABEL_NAME, is_named
-from nfs_lightning.data.panels import Panels
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.table import Table, positions_named
 from nfs_lightning.errors import InputError
@@ -49,7 +49,7 @@ def transposed(table: Table, name_column: str | None) -> Table:
             values[place] = parsed[positions[place]]
         return values
 
-    values = Panels(map(observations, column_blocks(table.n_rows, len(kept))), (len(kept), table.n_rows))
+    values = CompactMatrix(map(observations, column_blocks(table.n_rows, len(kept))), (len(kept), table.n_rows))
     cells = [table.cells(position).iloc[worded].tolist() for position in kept.tolist()] if worded else []
     text = dict(pd.DataFrame(cells, columns=worded, dtype=object))
 

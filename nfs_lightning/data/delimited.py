@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nfs_lightning.data.cells import Notation
+from nfs_lightning.data.compact import CompactMatrix
 from nfs_lightning.data.layout import Layout, Lines
-from nfs_lightning.data.panels import Panels
 from nfs_lightning.data.phrases import counted, quoted
 from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
@@ -35,7 +35,7 @@ def parse_rows(layout: Layout, as_text: Iterable[int]) -> Table:
             yield _numbers(cells, is_text, layout.notation)
             words.append((is_text.sum(), _columns(cells, is_text)))
 
-    matrix = Panels(numbers(), (len(rows), width))
+    matrix = CompactMatrix(numbers(), (len(rows), width))
     count = is_text.sum()
     parts = (
         cells if known == count else _columns(_cells(batch, width), is_text)

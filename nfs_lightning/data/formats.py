@@ -21,13 +21,13 @@ import pyarrow.parquet
 from python_calamine import CalamineError, SheetVisibleEnum
 from scipy import sparse
 
+from nfs_lightning.data.compact import STREAMED
 from nfs_lightning.data.dataset import MINIMUM_ROWS
 from nfs_lightning.data.delimited import parse_rows
 from nfs_lightning.data.ids import LABEL_NAME, is_named
 from nfs_lightning.data.layout import Layout, is_number, sheet_layout, text_layout
 from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.objects import arrow_table, as_table
-from nfs_lightning.data.panels import STREAMED
 from nfs_lightning.data.phrases import counted, listed, quoted
 from nfs_lightning.data.plink import load_bed, load_pgen, refuse_unconverted
 from nfs_lightning.data.table import Table, positions_named

@@ -6,8 +6,8 @@ import pytest
 
 import nfs_lightning as nfs
 from nfs_lightning.data import delimited, memory
+from nfs_lightning.data.compact import CompactMatrix
 from nfs_lightning.data.formats import load_file
-from nfs_lightning.data.panels import Panels
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.read import ReadingSettings
 
@@ -54,7 +54,7 @@ def test_a_table_that_cannot_fit_is_refused_at_its_first_rows(cap):
     cap(CAPS["machine"])
     blocks = iter([np.zeros((1, 1000))] * 2)
     with pytest.raises(InputError, match="60,000 × 1,000 numbers needs about 120 MB"):
-        Panels(blocks, (60_000, 1000))
+        CompactMatrix(blocks, (60_000, 1000))
     assert len(list(blocks)) == 1
 
 
@@ -72,14 +72,14 @@ def test_a_selection_that_cannot_fit_is_refused(cap):
         nfs.select(x, np.arange(1000.0) % 7, cluster="none")
 
 
-def test_panels_are_exact_and_widen_only_where_they_must():
+def test_strips_are_exact_and_widen_only_where_they_must():
     generator = np.random.default_rng(0)
     values = generator.choice([0, 1, 2, np.nan], (50, 640))
     values[:, 0], values[30, 100], values[49, 639] = generator.standard_normal(50), 70_001, 1e300
-    panels = Panels(np.array_split(values, 7), values.shape)
+    matrix = CompactMatrix(np.array_split(values, 7), values.shape)
     rows, columns = generator.permutation(50), generator.permutation(640)
-    np.testing.assert_array_equal(panels.read(rows, columns), values[np.ix_(rows, columns)])
-    assert sum(panel.nbytes for panel in panels.panels) == 50 * 10 * (61 * 2 + 4 + 2 * 8)
+    np.testing.assert_array_equal(matrix.read(rows, columns), values[np.ix_(rows, columns)])
+    assert sum(strip.nbytes for strip in matrix.strips) == 50 * 10 * (61 * 2 + 4 + 2 * 8)
 
 
 @pytest.mark.parametrize("batch", [1, 40, 2**18])
