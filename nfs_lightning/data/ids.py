@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nfs_lightning.data.cells import Variable, interpret
+from nfs_lightning.data.cells import SUMMARY, Variable, folded, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
 from nfs_lightning.data.phrases import listed, quoted
-from nfs_lightning.data.table import Table, folded
+from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
 NEARLY_UNIQUE = 0.9
@@ -25,8 +25,8 @@ _COUNT_NAME = r"index|sample|subject|patient|obs|row"
 _UNIT_NAME = r"firm|company|bank|country|state|county|city|region|school|store|unit|household|person|subject|patient"
 CODE_NAME = rf"{_UNIT_NAME}|{_DATE_NAME}|quarter|month|industry|sector|site|batch|plate|group|(.*[_. ])?(code|fips|zip)"
 """Names under which whole numbers are more often labels than amounts."""
-_NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
-LABEL_NAME = "|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, _NO_NAME])
+NO_NAME = r"|unnamed: 0(\.\d+)?|__index_level_\d+__"
+LABEL_NAME = "|".join([ID_NAME, _DATE_NAME, _PERIOD_NAME, _COUNT_NAME, NO_NAME])
 """The names that can make a column of numbers a label."""
 
 
@@ -103,12 +103,19 @@ def label_rows(
 
     positions = frozenset(position for label in found for position in label.positions).union(followed)
     id_positions = chosen.positions if identifies(chosen.values) else ()
+    if table.from_text and identifies(chosen.values):
+        _refuse_summaries(table, chosen.values)
     notes = []
     if id_positions:
         named = [name for name in table.names[list(id_positions)] if name != ""]
         notes.append(f"Rows are labelled by {listed(named) or 'the first column'}.")
     if others := sorted(positions.difference(id_positions, may_repeat)):
         notes.append(f"Left out as ids or dates: {listed(table.names[others])}.")
+    if id_positions and times is not None and _may_be_out_of_order(times):
+        notes.append(
+            "Rows stay in the order given, which may not be that of time: their dates are plain numbers, or have no "
+            "single reading. Dates that are all like 2024-01-31 are put in order."
+        )
     numbered = chosen.evidence is Evidence.ROW_NUMBERS
     labels = None if numbered and chosen.values.equals(pd.RangeIndex(table.n_rows)) else chosen.values
     telling = labels is not None and not (numbered and labels.equals(pd.RangeIndex(1, table.n_rows + 1)))
@@ -152,11 +159,11 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         distinct = len(variable.levels) > NEARLY_UNIQUE * table.n_rows
         if distinct and is_named(name, "name|sample|subject|patient"):
             return Evidence.ID_NAME
-        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, _NO_NAME) else None
+        return Evidence.DISTINCT_WORDS if (distinct and not variable.fault) or is_named(name, NO_NAME) else None
 
     distinct = whole and variable.n_distinct == table.n_rows
     steps = np.unique(np.diff(values))
-    if is_named(name, _NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
+    if is_named(name, NO_NAME) or (whole and position == 0) or (distinct and is_named(name, LABEL_NAME)):
         if isinstance(labels_in(table, position), pd.DatetimeIndex):
             return Evidence.DATES
         if is_named(name, _PERIOD_NAME):
@@ -164,7 +171,7 @@ def _evidence(table: Table, position: int) -> Evidence | None:
         counts_rows = isinstance(name, str) and np.array_equal(abs(steps), [1])
         if counts_rows and _are_years(values):
             return Evidence.DATES
-        if counts_rows or is_named(name, _NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
+        if counts_rows or is_named(name, NO_NAME) or (distinct and is_named(name, _COUNT_NAME)):
             return Evidence.ROW_NUMBERS
     return None
 
@@ -195,6 +202,21 @@ def _first_that_identifies(table: Table, found: list[Label], may_repeat: Collect
         if label.evidence is Evidence.REQUESTED or (meant_as_id and nearly):
             raise _bad_id(table, label)
     return None
+
+
+def _refuse_summaries(table: Table, ids: pd.Index) -> None:
+    for row, label in enumerate(ids if ids.dtype.kind == "O" else ()):
+        if SUMMARY.fullmatch(str(label)):
+            raise InputError(
+                f"The id {quoted(label)}, in {table.notation.row(row)}, names a summary of the other rows. "
+                "Remove it, or choose the table's lines with --lines. If it is an observation, rename it."
+            )
+
+
+def _may_be_out_of_order(times: pd.Index) -> bool:
+    """Whether the rows are one series that can neither be sorted as dates nor be seen to run one way."""
+    runs_one_way = times.dtype.kind != "O" and (times.is_monotonic_increasing or times.is_monotonic_decreasing)
+    return identifies(times) and not isinstance(times, pd.DatetimeIndex) and not runs_one_way
 
 
 def _repeated_ids(table: Table, found: list[Label], excluded: Collection[int]) -> Iterator[Variable]:

@@ -69,6 +69,28 @@ def test_a_shared_column_in_another_order_that_is_no_id_is_named(tmp_path, share
     np.testing.assert_array_equal(joined(tmp_path, frame[["a", "tag"]], frame[["y", "tag"]]).responses["y"], DATA["y"])
 
 
+@pytest.mark.parametrize("animals", [ANIMALS, ORDER + 1], ids=["tags", "from 1"])
+@pytest.mark.parametrize("form", ["mouse_id.csv", "mouse.csv", "mouse.parquet"])
+def test_ids_under_two_names_are_never_paired_in_another_order(tmp_path, animals, form):
+    name, path = form.split(".")[0], save(tmp_path, DATA[["a"]].assign(animal=animals))
+
+    def response(order, **options):
+        traits = DATA[["y"]].set_axis(pd.Index(animals, name=name)).iloc[order]
+        (traits.to_csv if form.endswith("csv") else traits.to_parquet)(tmp_path / form)
+        return as_dataset(path, "y", reading=ReadingSettings(response=tmp_path / form, **options)).responses["y"]
+
+    np.testing.assert_array_equal(response(np.arange(N)), DATA["y"])
+    np.testing.assert_array_equal(response(ORDER, id="animal"), DATA["y"])
+    with pytest.raises(InputError, match=f"'animal' in data.csv and '{name}' in {form}"):
+        response(ORDER)
+
+
+def test_row_numbers_are_no_twin_of_a_column_of_ranks(tmp_path):
+    traits = DATA[["y"]].assign(**{"": np.arange(1, N + 1)})[["", "y"]]
+    dataset = joined(tmp_path, DATA[["a"]].assign(rank=ORDER + 1), traits)
+    np.testing.assert_array_equal(dataset.responses["y"], DATA["y"])
+
+
 @pytest.mark.parametrize("code", [-9, -99])
 @pytest.mark.parametrize(
     ("trait", "gaps"), [(np.arange(N) % 2 + 1.0, [4]), (np.exp(DATA["y"]).round(2), [4]), (DATA["y"], [4, 7])]
@@ -202,3 +224,57 @@ def test_ranks_that_happen_to_equal_the_ids_are_not_joined_on(tmp_path):
     np.testing.assert_array_equal(alone.responses["rank"], ORDER)
     reading = ReadingSettings(response=save(tmp_path, ranks.assign(y=DATA["y"]), "traits.csv"))
     np.testing.assert_array_equal(as_dataset(path, "y", condition_on="rank", reading=reading).responses["y"], DATA["y"])
+
+
+@pytest.mark.parametrize("stray", ["Zu\u0308rich", "Ｚüｒｉｃｈ", "Zürich.", "zürich\xa0"])
+def test_a_level_is_the_same_however_it_was_typed(stray):
+    columns = as_columns(DATA.assign(town=[stray, *["Bern", "Zürich"] * 14, "Bern"]))
+    assert columns.levels == {"town": ("Bern", "Zürich")}
+    np.testing.assert_array_equal(columns.read()[:, 3], [1, 0] * 15)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("{:04d}", "{}"), ("{}", "{:06d}"), ("m{}", "M{}"), ("Zoë {}", "Zoe\u0308\xa0{}")]
+)
+def test_ids_are_the_same_however_they_were_typed(tmp_path, ours, theirs):
+    ours, theirs = (list(map(spelling.format, range(985, 985 + N))) for spelling in (ours, theirs))
+    dataset = joined(tmp_path, DATA[["a"]].assign(id=ours), DATA[["y"]].assign(id=theirs).iloc[ORDER])
+    np.testing.assert_array_equal(dataset.responses["y"], DATA["y"])
+
+
+@pytest.mark.parametrize("twins", [["m", "M"], ["07", "7"]])
+def test_ids_that_only_their_spelling_tells_apart_stay_apart(tmp_path, twins):
+    frame = DATA.assign(id=[*twins, *ANIMALS[2:]])
+    dataset = joined(tmp_path, frame[["id", "a"]], frame[["id", "y"]][1:])
+    np.testing.assert_array_equal(dataset.responses["y"], [np.nan, *DATA["y"][1:]])
+
+
+def test_a_column_of_means_is_no_observation(tmp_path):
+    genes = DATA.rename("s{}".format).T.assign(mean=DATA.mean())
+    with pytest.raises(InputError, match=r"The id 'mean'.* names a summary"):
+        read_table(save(tmp_path, genes, index=True), transpose=True)
+
+
+@pytest.mark.parametrize(
+    ("dates", "is_noted"),
+    [
+        (44197 + ORDER, True),
+        (44197 - np.arange(N), False),
+        ([f"{day}/{month}/2020" for month in (1, 2, 3) for day in range(1, 11)], True),
+        ([f"{day + 1}/1/2020" for day in ORDER], False),
+    ],
+)
+def test_dates_that_cannot_put_the_rows_in_order_are_noted(tmp_path, dates, is_noted):
+    dataset = as_dataset(save(tmp_path, DATA.assign(date=dates)), "y")
+    assert any("may not be that of time" in note for note in dataset.notes) == is_noted
+
+
+def test_groups_may_end_their_rows_with_a_separator(tmp_path):
+    (path := tmp_path / "groups.csv").write_text("variable,group\na,up,\nb,up,\nc,down,\n")
+    assert read_groups(path) == {"up": ["a", "b"], "down": ["c"]}
+
+
+def test_positions_with_thousands_marks_are_not_taken_for_text(tmp_path):
+    places = pd.DataFrame({"name": ["a", "b"], "pos": ["1,000,003", "2,000,006"]})
+    with pytest.raises(InputError, match="Line 2, column 'pos': '1,000,003' is not a number"):
+        as_columns(DATA, save(tmp_path, places))
