@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import signal
+from scipy import fft, signal
 from torch import Tensor
 
 ROWS_PER_LAG, LONGEST_LAG = 10, 100
@@ -108,6 +108,13 @@ def fit_autoregression(residual: Tensor, basis: Tensor) -> Autoregression:
         restored = min(1.0, (len(fit) + 2 * (2 * len(fit)) ** 0.5) / max(float(discord), 1e-30))
         noise = np.vstack([series - restored * change, spread * directions])
     return Autoregression(tuple(coefficients.tolist()), evidence[0], restored)
+
+
+def lagged_products(later: Tensor, earlier: Tensor) -> Tensor:
+    """Σₜ laterₜ earlierₜ₋ₗ (·, n) for each l ≥ 0."""
+    n = later.shape[1]
+    length = fft.next_fast_len(2 * n, real=True)
+    return torch.fft.irfft(torch.fft.rfft(later, length) * torch.fft.rfft(earlier, length).conj(), length)[:, :n]
 
 
 def _reflections(series: np.ndarray, order: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch
 from scipy import fft, signal
 from torch import Tensor
 
-from nfs_lightning.inference.autoregression import fit_autoregression
+from nfs_lightning.inference.autoregression import fit_autoregression, lagged_products
 
 SPELL = 4
 """Rows on either side that share a row's volatility."""
@@ -67,6 +67,11 @@ class Dependence:
     def plain_variances(self, features: Tensor) -> Tensor:
         """The variances (…,) of the scores of `features` (…, n), were all innovations independent and of one size."""
         return features.square().sum(-1) * self.innovations(self.residual).square().mean()
+
+    def own_shares(self, features: Tensor) -> Tensor | float:
+        """How much of the variance of each score of `features` (D, n) was fitted to that very score, beyond one term's
+        share."""
+        return 0.0
 
     def _terms(self, features: Tensor, errors: Tensor) -> Tensor:
         """Each row's term (B, k, n) of the scores."""
@@ -168,6 +173,13 @@ class TimeSeries(Dependence):
     def plain_variances(self, features: Tensor) -> Tensor:
         size = self.innovations(self.residual)[len(self.coefficients) :].square().mean()
         return self._filter(features, self._transfer.conj()).square().sum(-1) * size
+
+    def own_shares(self, features: Tensor) -> Tensor:
+        """2Σρ²/n, for the autocorrelations ρ of Lᵀψ at the fitted lags. A slow feature lies in a narrow band of the
+        spectrum, whose height rests on few terms."""
+        weights, lags = self._filter(features, self._transfer.conj()), len(self.coefficients)
+        products = lagged_products(weights, weights)
+        return 2 * (products[:, 1 : lags + 1] / products[:, :1]).square().sum(1) / len(self.kept)
 
     def _terms(self, features: Tensor, errors: Tensor) -> Tensor:
         """The scores ψR take up the innovations with the weights Lᵀψ.

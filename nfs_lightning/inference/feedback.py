@@ -8,11 +8,10 @@ innovations (Amihud and Hurvich).
 from collections.abc import Callable
 
 import torch
-from scipy import fft
 from torch import Tensor
 from torch.linalg import vecdot
 
-from nfs_lightning.inference.autoregression import LONGEST_LAG, ROWS_PER_LAG
+from nfs_lightning.inference.autoregression import LONGEST_LAG, ROWS_PER_LAG, lagged_products
 
 CLEAR_FEEDBACK = 3.5
 """In standard errors: where the feedback at one lag starts to count."""
@@ -57,10 +56,10 @@ def _later_innovations(series: Tensor, response: Tensor) -> tuple[Tensor, Tensor
     innovations = series[:, 1:] - persistence[:, None] * series[:, :-1]
     innovations = innovations - innovations.mean(1, keepdim=True)
     lags = slice(1, min(n // ROWS_PER_LAG, LONGEST_LAG) + 2)
-    sums = _lagged_products(innovations, steps)[:, lags]
-    variances = _lagged_products(innovations.square(), steps.square())[:, lags].clamp(min=1e-20)
+    sums = lagged_products(innovations, steps)[:, lags]
+    variances = lagged_products(innovations.square(), steps.square())[:, lags].clamp(min=1e-20)
     clear = sums * (1 - (CLEAR_FEEDBACK**2 * variances / sums.square()).square()).clamp(min=0)
-    later = _lagged_products(torch.nn.functional.pad(innovations, (0, 1)), clear.flip(1).cumsum(1).flip(1))
+    later = lagged_products(torch.nn.functional.pad(innovations, (0, 1)), clear.flip(1).cumsum(1).flip(1))
     return later, 1 / (1 + (n * (1 - persistence) / SLOW).square())
 
 
@@ -75,10 +74,3 @@ def bridged(values: Tensor, observed: Tensor | None) -> Tensor:
 def unbiased_share(features: Tensor, response: Tensor, fed: Tensor) -> Tensor:
     """The share (D,) of the scores of `features` (D, n) that the `fed` part of the response cannot account for."""
     return (1 - vecdot(features, fed) / vecdot(features, response)).nan_to_num(1).clamp(0, 1)
-
-
-def _lagged_products(later: Tensor, earlier: Tensor) -> Tensor:
-    """Σₜ laterₜ earlierₜ₋ₗ (·, n) for each l ≥ 0."""
-    n = later.shape[1]
-    length = fft.next_fast_len(2 * n, real=True)
-    return torch.fft.irfft(torch.fft.rfft(later, length) * torch.fft.rfft(earlier, length).conj(), length)[:, :n]

@@ -10,6 +10,7 @@ import torch
 from scipy import special
 from torch import Tensor
 from torch.linalg import vecdot
+from torch.nn.functional import softsign
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.dependence import Dependence
@@ -181,10 +182,15 @@ class DependentNoise(Noise):
 
     def log_p_values(self, scores: Scores, law: Law, excess: float) -> Tensor:
         """A sandwich collapses when a rare variable misses the few large residuals. It is kept above half of the
-        variance for plain innovations, or of the average sandwich where that is less."""
+        variance for plain innovations, or of the average sandwich where that is less.
+
+        A large score raises a variance that was fitted to it, and so thins its own tail. That is undone by the first
+        term of Bartlett's transformation, drawn in so that it can never double a statistic.
+        """
         least = self.rows.plain_variances(scores.directions) * min(excess, 1) / 2
         statistics = torch.minimum(scores.statistics, scores.plain.square() / least)
-        return self.normal_log_p_values(statistics, scores.freedom, excess)
+        thinning = (statistics - scores.freedom - 2) / 2 * self.rows.own_shares(scores.directions)
+        return self.normal_log_p_values(statistics * (1 + softsign(thinning)), scores.freedom, excess)
 
 
 NOISES = {noise.kind: noise for noise in (Noise, DependentNoise)}

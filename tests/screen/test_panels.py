@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import nfs_lightning as nfs
 
@@ -20,6 +21,16 @@ def test_noise_averaged_over_a_long_horizon_finds_nothing(screen):
     table = pd.concat([screen(x, y, trunk_steps=10, null_draws=512).table for y in responses])
     assert 0.015 < (table["p_value"] < 0.05).mean() < 0.08
     assert table["selected"].sum() <= 3
+
+
+def test_slow_variables_do_not_lose_their_tail_to_the_fitted_variance(screen):
+    """Were the variance taken as known, a fifth of the level would be left. Moving sums still cost half of it."""
+    random, p_values = np.random.default_rng(0), []
+    for _ in range(12):
+        x = signal.lfilter([1], [1, -0.9], random.normal(size=(500, 1000)), axis=0)
+        y = np.convolve(random.normal(size=523), np.ones(24), "valid")
+        p_values.append(screen(x, y, n_factors=0, background="never", null_draws=512).table["p_value"])
+    assert 0.0035 < np.mean(np.array(p_values) < 0.01) < 0.014
 
 
 @pytest.mark.parametrize("lags", [0, 2])
