@@ -44,8 +44,9 @@ def with_averaged_sandwich(conditioning: Conditioning, sample: Tensor, size: Siz
     def sandwiches(features: Features) -> Measures:
         line = features.values[:, 0]
         errors = features.response - line * (features.moments[:, :1] / features.products[:, :1, 0].clamp(min=1e-6))
-        whitened, weights = _whitened(features)
-        return {"ratios": features.noise.rows.variances(whitened, errors) * weights, "weights": weights}
+        whitened, kept = _whitened(features)
+        variances, weights = features.noise.rows.variances(whitened, errors), _resting_rows(whitened.square_(), kept)
+        return {"ratios": variances * weights, "weights": weights}
 
     return with_excess(conditioning, *_totals(conditioning, sample, sandwiches, size))
 
@@ -54,8 +55,9 @@ def mean_feature_squares(conditioning: Conditioning, sample: Tensor) -> Tensor:
     """The same features' squares (K, n), summed likewise. Any residual's averaged sandwich follows from them."""
 
     def squares(features: Features) -> Measures:
-        whitened, weights = _whitened(features)
-        return {"squares": whitened.square() * weights[..., None]}
+        whitened, kept = _whitened(features)
+        squared = whitened.square_()
+        return {"squares": squared * _resting_rows(squared, kept)[..., None]}
 
     return _totals(conditioning, sample, squares)[0]
 
@@ -69,10 +71,14 @@ def with_excess(conditioning: Conditioning, ratios: Tensor, weights: Tensor) -> 
 
 
 def _whitened(features: Features) -> tuple[Tensor, Tensor]:
-    """The features (B, K, n) as the omnibus tests them, and the rows (B, K) that each rests on."""
+    """The features (B, K, n) as the omnibus tests them, and which of them (B, K) add to those before."""
     whitening, kept, _ = whiten(features.products, components(features.layout), features.values.shape[2])
-    whitened = whitening @ features.values
-    return whitened, kept / whitened.square().square().sum(2).clamp(min=1e-12)
+    return whitening @ features.values, kept
+
+
+def _resting_rows(squares: Tensor, kept: Tensor) -> Tensor:
+    """The rows (B, K) that each whitened feature rests on, from its `squares` (B, K, n)."""
+    return kept / torch.linalg.vector_norm(squares, dim=2).square().clamp(min=1e-12)
 
 
 def _totals(conditioning: Conditioning, sample: Tensor, measure: Measure, size: Size = "auto") -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +15,13 @@ from benchmarks.machine import matrix_multiply_rate, matrix_operations, peer_ver
 from benchmarks.options import Options
 from benchmarks.tables import Table, duration, figure, memory, ratio, shape
 from benchmarks.trainer_per_network import train_networks
-from nfs_lightning.data.simulators import EFFECTS
+from nfs_lightning.data.simulators import EFFECTS, FAMILY_SIZE
 
 SIZE_LEVEL, POWER_LEVEL, STRENGTH = 0.05, 0.005, 0.25
+OTHER_DESIGNS: dict[str, dict[str, Any]] = {
+    "Curves in x": {"measured": True, "factor_share": 0.5},
+    "Relatives": {"scenario": "relatives"},
+}
 
 
 class Problem(NamedTuple):
@@ -46,6 +50,10 @@ class Method(NamedTuple):
 def run(options: Options) -> Table:
     rows, columns, wide, count = options.pick((500, 500, 20_000, 48), (100, 40, 60, 2))
     problems = [_simulate(rows, columns, options.data_seed(replicate)) for replicate in range(count)]
+    others = {
+        name: [_simulate(rows, columns, options.data_seed(replicate), **design) for replicate in range(count // 2)]
+        for name, design in OTHER_DESIGNS.items()
+    }
     timed = _simulate(rows, wide, options.data_seed(count))
     table, costs = [], []
     with parallel_config("loky", n_jobs=torch.get_num_threads(), inner_max_num_threads=1):
@@ -54,6 +62,7 @@ def run(options: Options) -> Table:
                 table.append({"Method": method.name, "Data sets": f"{method.package} is not installed"})
                 continue
             accuracy = _accuracy(method, problems[: method.data_sets])  # first, since it also warms up
+            accuracy |= {name: _in_brief(method, each[: method.data_sets]) for name, each in others.items() if accuracy}
             problem = timed.first(method.timed_columns)
             costs.append(cost := measure(method.score, *problem)[1])
             seconds = cost.seconds / problem.x.shape[1]
@@ -67,6 +76,9 @@ def run(options: Options) -> Table:
     notes = [
         f"Size and power: data sets of {shape(rows, columns)}, each with one variable for each of {len(EFFECTS)} "
         f"shapes of effect, at strength {STRENGTH}. Power is at level {POWER_LEVEL}, ± a standard error.",
+        "The next two columns give the size, then the power over all shapes, on up to half as many data sets. In one, "
+        "the effects are functions of the variable as measured, half of whose variance is the factors'. In the other, "
+        f"the rows are families of {FAMILY_SIZE}, and no method is told so.",
         f"Time, and memory beyond the data: the first columns of one data set of {shape(rows, wide)}, after a warm-up. "
         "Our time includes the factors and the calibration. The peers are given our factors for nothing.",
         "dcor, DoubleML, hidimstat and the trees run in a process for each thread. Those that adjust share one "
@@ -96,8 +108,8 @@ def _methods(options: Options) -> list[Method]:
     ]
 
 
-def _simulate(rows: int, columns: int, seed: int) -> Problem:
-    data = nfs.simulate_factor_data(rows, columns, effects=list(EFFECTS), strength=STRENGTH, seed=seed)
+def _simulate(rows: int, columns: int, seed: int, **design: Any) -> Problem:
+    data = nfs.simulate_factor_data(rows, columns, effects=list(EFFECTS), strength=STRENGTH, seed=seed, **design)
     x, y = data.X.to_numpy(copy=True), data.y.to_numpy(copy=True)
     return Problem(x, y, nfs.DiversifiedFactorDataModule(x, y).factors.values.numpy())
 
@@ -105,9 +117,7 @@ def _simulate(rows: int, columns: int, seed: int) -> Problem:
 def _accuracy(method: Method, problems: Sequence[Problem]) -> dict[str, str]:
     if not problems:
         return {}
-    scores = np.array([method.score(*problem.first(method.scored_columns)) for problem in problems])
-    active, null = np.split(scores, [len(EFFECTS)], axis=1)
-    found = active <= (POWER_LEVEL if method.gives_p_values else np.quantile(null, POWER_LEVEL))
+    found, null = _outcomes(method, problems)
     size = f"{np.mean(null <= SIZE_LEVEL):.3f} of {null.size:,}" if method.gives_p_values else "no p-values"
     return {
         "Data sets": str(len(problems)),
@@ -115,6 +125,19 @@ def _accuracy(method: Method, problems: Sequence[Problem]) -> dict[str, str]:
         "Power, linear": _share(found[:, list(EFFECTS).index("linear")]),
         "Power, all shapes": _share(found),
     }
+
+
+def _in_brief(method: Method, problems: Sequence[Problem]) -> str:
+    found, null = _outcomes(method, problems)
+    size = f"{np.mean(null <= SIZE_LEVEL):.3f}" if method.gives_p_values else "–"
+    return f"{size} / {found.mean():.2f}"
+
+
+def _outcomes(method: Method, problems: Sequence[Problem]) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each effect is found, and the scores of the nulls."""
+    scores = np.array([method.score(*problem.first(method.scored_columns)) for problem in problems])
+    active, null = np.split(scores, [len(EFFECTS)], axis=1)
+    return active <= (POWER_LEVEL if method.gives_p_values else np.quantile(null, POWER_LEVEL)), null
 
 
 def _share(found: np.ndarray) -> str:

@@ -6,6 +6,10 @@ import pandas as pd
 import pytest
 
 import nfs_lightning as nfs
+from nfs_lightning.screening.families import Mean
+from nfs_lightning.screening.given import GivenOthers
+from nfs_lightning.screening.narrowed_trunks import narrowed_trunks
+from nfs_lightning.screening.trunk_net import NeuralTrunk
 
 
 def rejected(p_values):
@@ -110,6 +114,20 @@ def test_few_variables_are_each_tested_given_all_the_others(screen):
     result = screen(x, y, fdr=0.02)
     assert set(result.selected) == {"a", "b"}
     assert any("all the other variables" in note for note in result.notes)
+
+
+def test_a_narrowed_trunk_is_blind_to_its_variable_and_to_the_trunks_beside_it():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.normal(size=(600, 3)), columns=list("abc"))
+    curve = np.cos(2 * x["a"])
+    data = nfs.DiversifiedFactorDataModule(x, curve + 0.3 * random.normal(size=600), n_factors=0)
+    whole = GivenOthers().design(data.design, data.candidates)
+    designs, fitting = [whole.without([name]) for name in x], (Mean(whole.response), NeuralTrunk())
+    together = [trunk.predictions for trunk in narrowed_trunks(whole, designs, *fitting)]
+    blind, *seeing = (1 - np.var(curve - predictions.numpy()) / np.var(curve) for predictions in together)
+    assert blind < 0.01 and min(seeing) > 0.8
+    (alone,) = narrowed_trunks(whole, designs[1:2], *fitting)
+    np.testing.assert_allclose(alone.predictions, together[1], atol=1e-3)
 
 
 def test_clusters_matter(screen):
