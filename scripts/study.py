@@ -13,6 +13,7 @@ from nfs_lightning.settings.run import RunSettings
 
 STUDIES = {
     "size": screening.size,
+    "tails": screening.far_tails,
     "power": screening.power,
     "hard": screening.hard_cases,
     "constants": constants.sensitivity,

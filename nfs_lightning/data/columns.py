@@ -48,8 +48,8 @@ class Columns:
         Raises an InputError that names the cell if one is infinite or holds a vendor's code for a gap.
         """
         values = np.asarray(self.reader(self.stored_rows, self.stored_columns[positions]), dtype=np.float64)
-        if not (values.flags.writeable and values.flags.forc):  # torch cannot wrap the one, and the other is slow
-            values = values.copy(order="F")
+        if not values.flags.writeable or min(values.strides) < 0:  # torch can wrap neither kind of view
+            values = values.copy()
         self._check(values, positions)
         return values
 

@@ -56,6 +56,24 @@ def _both(nulls: list[Any]) -> str:
     return f"{size_ratio(nulls, 0.05):.2f} / {size_ratio(nulls, 0.001):.1f}"
 
 
+def far_tails(plan: Plan) -> Iterator[Row]:
+    """Rejections among a hundred million null pairs for each kind of variable, against what chance gives.
+
+    The responses are noise, which is normal for half of them and skewed for the others.
+    """
+    rows, columns, responses, levels = 500, 25_000, 1024, (1e-5, 1e-6, 5e-8)
+    for scenario in "gaussian", "genotypes":
+        p_values, pairs = [], 0
+        for seed in plan.seeds(4):
+            x = nfs.simulate_factor_data(rows, columns, scenario=scenario, seed=seed).X
+            noise = np.random.default_rng([seed, 1]).standard_normal((rows, responses))
+            result = nfs.screen_many(x, np.where(np.arange(responses) % 2, np.exp(noise / 2), noise), threshold=1e-5)
+            p_values += result.hits["p_value"].tolist()
+            pairs += result.diagnostics["pairs"]
+        found = {f"{level:g}": f"{np.sum(np.less(p_values, level))} for {pairs * level:.0f}" for level in levels}
+        yield {"variables": scenario, "pairs": pairs, **found}
+
+
 def power(plan: Plan) -> Iterator[Row]:
     """Power at level 0.005 for each shape of effect, the false discovery rate for 0.1, and the coverage of `effect`."""
     for n, strength, count in (500, 0.25, 60), (2000, 0.14, 30):
