@@ -149,7 +149,7 @@ def _published(call: Call, folder: RunFolder, team: "Team") -> list["Result"]:
 
 def _results(call: Call, folder: RunFolder, team: "Team", logger: Any = None) -> list["Result"]:
     """A result for each target. With --overwrite, a journal that is damaged or is another job's gives way."""
-    from nfs_lightning.runtime.journal import ChangedJobError
+    from nfs_lightning.runtime.journal import UnusableJournalError
 
     options = folder.request.keywords(DeviceSettings) | {"progress": sys.stderr.isatty(), "logger": logger}
     if call.function.startswith("screen"):
@@ -157,9 +157,7 @@ def _results(call: Call, folder: RunFolder, team: "Team", logger: Any = None) ->
     work = partial(getattr(nfs, call.function), **call.arguments, **options)
     try:
         found = work()
-    except InputError as error:
-        if not isinstance(error, ChangedJobError) and folder.journal.name not in str(error):
-            raise
+    except UnusableJournalError as error:
         require(folder.request.values["overwrite"], f"{error} --overwrite starts afresh.")
         team.by_leader(folder.start_afresh)
         if team.leads:

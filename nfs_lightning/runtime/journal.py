@@ -17,8 +17,8 @@ from nfs_lightning.runtime.sharding import Team
 SCHEMA: Schema[State] = Schema("progress", dict)
 
 
-class ChangedJobError(InputError):
-    """The journal was kept for other data or settings."""
+class UnusableJournalError(InputError):
+    """The journal is damaged, or was kept for other data or settings."""
 
 
 class Journal:
@@ -34,14 +34,17 @@ class Journal:
 
     def recall(self, pattern: str) -> list[State]:
         paths = [] if self.folder is None else sorted(self.folder.glob(f"{pattern}.ckpt"))
-        return [load_checkpoint(path, SCHEMA) for path in paths]
+        try:
+            return [load_checkpoint(path, SCHEMA) for path in paths]
+        except InputError as error:
+            raise UnusableJournalError(f"Cannot resume the unfinished run: {error}") from error
 
     def claim(self, job: Mapping[str, Any]) -> None:
         """Start the journal of `job`, unless the folder holds another job's."""
         described = {name: repr(value) for name, value in job.items()} | {"the release": repr(VERSION)}
         for earlier in self.recall("job"):
             if changed := [name for name in described if earlier.get(name) != described[name]]:
-                raise ChangedJobError(
+                raise UnusableJournalError(
                     f"Cannot resume the unfinished run in {self.folder}: {', '.join(changed)} changed. "
                     "Undo the change, or use another folder."
                 )
