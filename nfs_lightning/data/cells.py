@@ -172,7 +172,7 @@ def _find_fault(
         return None
     row = int(np.flatnonzero((codes >= 0) & ~is_number[codes])[0])
     remedy = (
-        "Save the column as plain numbers with no units, or give a file's marks with --thousands and --decimal."
+        "Save the column as plain numbers with no units. In the main file, --thousands and --decimal name its marks."
         if numeric[codes[row]]
         else "Correct it, make it a gap (NaN; for a file, --na-values), or exclude the column."
     )

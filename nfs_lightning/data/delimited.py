@@ -11,7 +11,7 @@ import pyarrow.csv
 from nfs_lightning.data.cells import Notation
 from nfs_lightning.data.compact import CompactMatrix
 from nfs_lightning.data.layout import Layout, Lines
-from nfs_lightning.data.phrases import counted, quoted
+from nfs_lightning.data.phrases import OR_LINES, counted, quoted
 from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
@@ -68,7 +68,7 @@ def _cells(rows: Lines, width: int) -> pa.Array:
             raise InputError(f"Lines {rows[0].number} to {rows[-1].number} have a quotation mark out of place.")
         raise InputError(
             f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has {width:,}: "
-            f"{quoted(row.content)}. Correct it, or choose the table's lines with --lines."
+            f"{quoted(row.content)}. Correct it{OR_LINES}."
         )
     return cells
 

@@ -87,11 +87,14 @@ def _load_workbook(path: Path, settings: ReadingSettings) -> Table:
         grid = pd.read_excel(workbook, sheet, header=None, dtype=object, na_filter=False).to_numpy()
     assumed = len(sheets) > 1 and settings.sheet is None
     if assumed and max(grid.shape) < MINIMUM_ROWS:
-        raise InputError(f"The first sheet is too small to be the data. Choose among {listed(sheets)} with --sheet.")
+        raise InputError(
+            "The first sheet is too small to be the data. Move the right one to the front or, in the main file, "
+            f"choose among {listed(sheets)} with --sheet."
+        )
     layout = sheet_layout(grid.tolist(), settings)
     cells = grid[layout.rows.numbers - 1]
     frame = pd.DataFrame(np.where(cells == "", np.nan, cells)).infer_objects()
-    notes = [f"Read the sheet {quoted(sheet)}; --sheet chooses among {listed(sheets)}."] if assumed else []
+    notes = [f"Read the sheet {quoted(sheet)} of {listed(sheets)}. In the main file, --sheet chooses."] * assumed
     return _laid_out(as_table(frame), layout).noting(*notes)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nfs_lightning.data.cells import SUMMARY, Variable, folded, interpret
 from nfs_lightning.data.dates import as_dates, plain_labels
-from nfs_lightning.data.phrases import listed, quoted
+from nfs_lightning.data.phrases import OR_LINES, listed, quoted
 from nfs_lightning.data.table import Table
 from nfs_lightning.errors import InputError
 
@@ -209,7 +209,7 @@ def _refuse_summaries(table: Table, ids: pd.Index) -> None:
         if SUMMARY.fullmatch(str(label)):
             raise InputError(
                 f"The id {quoted(label)}, in {table.notation.row(row)}, names a summary of the other rows. "
-                "Remove it, or choose the table's lines with --lines. If it is an observation, rename it."
+                f"Remove it{OR_LINES}. If it is an observation, rename it."
             )
 
 

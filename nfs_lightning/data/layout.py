@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import GAP_WORDS, SUMMARY, Notation
-from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.data.phrases import OR_LINES, counted, listed, quoted
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
@@ -207,7 +207,7 @@ def _refuse_second_header(rows: Lines, notation: Notation) -> None:
     require(
         len(words) < 2,
         f"Line {rows[0].number} has words above the numbers, like units or a second row of names: {listed(words)}. "
-        "Keep one row of names, or start at it with --lines. If the words mark gaps, give them to --na-values.",
+        f"Keep one row of names{OR_LINES}. If the words mark gaps, give them to --na-values.",
     )
 
 
@@ -222,7 +222,10 @@ def _find_decimal(sample: dict[int, list[str]], may_be_either: bool) -> str:
             else:
                 clear.update(cell)
     if may_be_either and doubtful and not clear["."] and not clear[","]:
-        raise InputError(f"{doubtful[0]} Say which with --decimal or --thousands.")
+        raise InputError(
+            f"{doubtful[0]} Save plain numbers with commas between the cells or, in the main file, say which with "
+            "--decimal or --thousands."
+        )
     return max(".,", key=clear.__getitem__)
 
 
@@ -270,7 +273,7 @@ def _find_header(lines: Lines, width: int, most_filled: int) -> int:
                 raise _several_tables(line.number, lines[0].number, line.number - 1)
             return position
         numeric_lines += any(map(is_number, cells))
-    raise InputError("No line looks like the header of a table. Choose the table's lines with --lines.")
+    raise InputError(f"No line looks like the header of a table. Leave only the table in the file{OR_LINES}.")
 
 
 def _is_data(header: list[str]) -> bool:
@@ -300,4 +303,6 @@ def _without_footer(rows: Lines, keep_summary: bool) -> tuple[Lines, list[str]]:
 
 
 def _several_tables(second: int, first: int, last: int) -> InputError:
-    return InputError(f"Another table starts at line {second}. Choose one: --lines {first}-{last} reads the first.")
+    return InputError(
+        f"Another table starts at line {second}. Keep one. In the main file, --lines {first}-{last} reads the first."
+    )

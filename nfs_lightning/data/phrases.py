@@ -8,6 +8,8 @@ import pandas as pd
 
 LONGEST_QUOTE = 60
 NAMES_SHOWN = 4
+OR_LINES = " or, in the main file, choose the table's lines with --lines"
+"""Ends a remedy that works for any file. The options on layout do not reach a response file and the like."""
 
 
 def quoted(label: object) -> str:

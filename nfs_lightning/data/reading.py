@@ -38,6 +38,7 @@ from nfs_lightning.data.table import (
     require_unique,
 )
 from nfs_lightning.data.timeline import in_window
+from nfs_lightning.data.totals import without_totals
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 
@@ -134,7 +135,7 @@ def _opened(source: Any, settings: ReadingSettings) -> Table:
     with naming(path.name):
         table = _as_declared(load_file(path, settings), settings)
         if table.from_text:
-            table = with_gap_codes_blanked(with_plink_conventions(table))
+            table = with_gap_codes_blanked(with_plink_conventions(without_totals(table)))
         index = None if table.index is None else plain_labels(table.index)
         return apply_codes(replace(table, file=path.name, index=index))
 

@@ -62,6 +62,8 @@ FORMS = {
     "empty rows": CLEAN.replace("s5,", "\ns5,") + ",,,,\n\n",
     "footer": CLEAN + "\nSource: the lab,,,,\n",
     "total": CLEAN + "Total,1.5,2.5,3.5,\n",
+    "unlabelled totals": CLEAN + ",{},{},{},\n".format(*sample()[["y", "a", "b"]].sum()),
+    "rounded means": CLEAN + "Overall,{:.3f},{:.3f},{:.3f},\n".format(*sample()[["y", "a", "b"]].mean()),
     "short header": sample().to_csv(index_label=False),
     "unnamed index": sample().rename_axis(None).to_csv(),
     "counter and id": sample().reset_index().to_csv(),
@@ -145,6 +147,42 @@ def test_options_settle_what_the_errors_ask(tmp_path):
     assert_is_sample(read(tmp_path, with_cell(3, "a", "-7.0"), na_values=[-7]))
     assert read(tmp_path, FAULTS["decimals or thousands"], decimal=".").candidates.read()[0, 0] == 1.1
     assert list(read(tmp_path, CLEAN.replace(",b,", ",a,"), exclude="a").candidates.names) == ["sex"]
+
+
+@pytest.mark.parametrize("summary", ["sum", "mean"])
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_a_last_row_of_totals_is_known_by_its_numbers(tmp_path, summary, form):
+    numbers = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 4)), columns=list("yabc"))
+    numbers.iloc[3, 1] = np.nan
+    saved = pd.concat([numbers, numbers.agg([summary])], ignore_index=True).round(3)
+    (saved.to_excel if form == "xlsx" else saved.to_csv)(path := tmp_path / f"data.{form}", index=False)
+    frame = read_table(path)
+    np.testing.assert_array_equal(frame, numbers.round(3))
+    assert any("totals or means" in note for note in frame.attrs["reading_notes"])
+
+
+def test_an_ordinary_last_row_near_the_means_is_kept(tmp_path):
+    counts = pd.DataFrame(np.random.default_rng(0).binomial(2, [0.02, 0.5, 0.5], (N, 3)), columns=list("yab"))
+    counts.iloc[-1] = counts.mean().round()
+    counts.to_csv(path := tmp_path / "data.csv", index=False)
+    assert len(read_table(path)) == N
+
+
+@pytest.mark.parametrize("part", ["response", "covariate_file", "annotations"])
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        (FAULTS["decimals or thousands"], "Save plain numbers"),
+        (FAULTS["Line 6 has 6 cells where the table has 5"], "Correct it"),
+        (FAULTS["Line 2 has words above the numbers, like units"], "Keep one row"),
+        (CLEAN + CLEAN, "Keep one"),
+    ],
+    ids=["marks", "cells", "units", "tables"],
+)
+def test_a_further_files_error_has_a_remedy_that_needs_no_option(tmp_path, part, text, remedy):
+    (further := tmp_path / "further.csv").write_text(text)
+    with pytest.raises(InputError, match=rf"further.csv: .*{remedy}.*n the main file, .*--"):
+        read(tmp_path, CLEAN, **{part: str(further)})
 
 
 def test_a_cell_may_span_lines(tmp_path):
