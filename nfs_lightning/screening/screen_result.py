@@ -224,7 +224,7 @@ class ScreenResult(Result):
     @property
     def explanation(self) -> str:
         """What the conditioning set itself explains of the response."""
-        return verdict.explanation(self.model, self.factors, self.diagnostics)
+        return verdict.explanation(self.model, self.factors)
 
     @property
     def verdict(self) -> str:

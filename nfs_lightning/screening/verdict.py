@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from nfs_lightning.data.phrases import counted, listed, quoted
-from nfs_lightning.screening.explanation import closest_inputs
+from nfs_lightning.screening.explanation import closest_inputs, explained
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.wording import wording_of
 
@@ -24,18 +24,19 @@ class Verdict(NamedTuple):
     """What to try, if the error rate is in doubt."""
 
 
-def explanation(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
+def explanation(model: ScreenModel, factors: pd.DataFrame) -> str:
     if held_fixed(model) == "nothing" or not model.settings.trunk:
         return ""
     held, variation = held_fixed(model, "the variables"), wording_of(model).variation
-    sentences = [f"{facts['fit_r2']:.0%} of {variation} is explained by {held}."]
+    whole = explained(model, factors)
+    sentences = [f"{whole:.0%} of {variation} is explained by {held}."]
     clear = _clear(factors).nlargest(NAMED_FACTORS, "share")
     for name, factor in clear.iterrows():
         leading = listed(factor["leading"][:NAMED_VARIABLES])
         sentences.append(
             f"{name} carries {factor['share']:.0%} (p = {factor['p_value']:.1g}), and is led by {leading}."
         )
-    if model.given.phrases and facts["fit_r2"] > MUCH:
+    if model.given.phrases and whole > MUCH:
         closest = listed(closest_inputs(model.design)[:NAMED_VARIABLES])
         sentences.append(f"Most correlated with {model.target} are {closest}.")
     return " ".join(sentences)
@@ -46,7 +47,7 @@ def next_step(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any
         return remedy
     if not facts["tested"]:
         return "No variable could be tested: the status column says why."
-    if not facts["selected"] and facts["fit_r2"] > MUCH and (len(_clear(factors)) or model.given.phrases):
+    if not facts["selected"] and explained(model, factors) > MUCH and (len(_clear(factors)) or model.given.phrases):
         return model.given.advice
     if not facts["selected"] and facts["p_global"] < 0.05:
         return "Some variables seem to matter, though none stands out alone. Test groups of related ones, or add rows."

@@ -56,7 +56,7 @@ WORDINGS = {
 OF_CLASSES = {
     "aim": "the chance of any class of {target}",
     "outcome": "P(class)",
-    "variation": "the variance of the first class of {target}",
+    "variation": "the variance of {target}, on average over its classes,",
 }
 
 

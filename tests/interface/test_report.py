@@ -78,6 +78,19 @@ def test_the_error_rate_is_promised_only_where_the_verdict_allows(screened, long
     assert "rely only on findings that remain" in inflated.next_step
 
 
+@pytest.mark.parametrize("form", ["number", "classes", "quantile"])
+def test_the_factors_shares_are_parts_of_what_is_explained(quick, form):
+    """On few rows the null model's many terms cost it more than the one factor that matters gives."""
+    data = nfs.simulate_factor_data(80, 60, effects=[], n_factors=6)
+    y = data.factors[:, 0] + np.random.default_rng(0).normal(scale=1.3, size=80)
+    y = pd.qcut(y, 3, labels=list("abc")) if form == "classes" else y
+    result = nfs.screen(data.X, y, quantile=0.5 if form == "quantile" else (), **quick)
+    whole, *parts = map(int, re.findall(r"(\d+)%", result.explanation))
+    assert result.factors["share"].min() >= 0
+    assert 0 < round(100 * result.factors["share"].sum()) <= whole
+    assert all(part <= whole for part in parts)
+
+
 def test_the_methods_say_what_was_done(screened):
     data = nfs.simulate_factor_data(200, 40, effects=["linear"], n_factors=1)
     covariates = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6)), columns=list("abcdef"))
