@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
@@ -81,8 +81,9 @@ def point_names(names: Any, x: Any, y: Any, most: int) -> list[tuple[str, float,
 
 def loss_curves(losses: pd.DataFrame, title: str) -> Plot:
     """A line for each curve in `losses`: curve, step and loss."""
+    kinds: tuple[Kind, ...] = "line", "dashes"
     marks = [
-        Mark("line", curve["step"], curve["loss"], colour, label=name.replace("/", ": ").replace("_", " "))
-        for (name, curve), colour in zip(losses.groupby("curve", sort=False), cycle(COLOURS))
+        Mark(kind, curve["step"], curve["loss"], colour, label=name.replace("/", ": ").replace("_", " "))
+        for (name, curve), (kind, colour) in zip(losses.groupby("curve", sort=False), cycle(product(kinds, COLOURS)))
     ]
     return Plot([Chart(title, "step", "loss", marks, x_scale="whole")], "narrow")

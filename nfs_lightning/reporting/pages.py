@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nfs_lightning.data.phrases import counted
+from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.reporting.packing import DETAILED_ROWS, packed
 
 
@@ -48,4 +48,5 @@ def _shown(value: Any, digits: int = 3) -> str:
 _TEMPLATES = Environment(
     loader=PackageLoader("nfs_lightning.reporting"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters |= {"shown": _shown, "counted": counted, "thousands": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters |= {"shown": _shown, "counted": counted, "listed": listed}
+_TEMPLATES.filters |= {"thousands": "{:,}".format, "percent": "{:.0%}".format}

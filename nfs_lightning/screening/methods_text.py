@@ -36,8 +36,8 @@ def _null_model(result: "ScreenResult") -> Iterator[str]:
     if result.n_factors:
         counting = "chosen from the variables" if settings.n_factors == "auto" else "set in advance"
         yield f"The factors were estimated by diversified projection, and their number was {counting}."
-    if result.model.given.unwanted_only:
-        yield "They are the unwanted variation alone, told from the response’s effect by robust regression (CATE)."
+        if result.model.given.unwanted_only:
+            yield "They were told from the response’s own effect on the variables by robust regression (CATE)."
     if settings.trunk and given:
         trunk = "a cross-fitted network" if settings.trunk is True else "a model of our own"
         yield f"The null model was fitted by {wording.fit}, with {trunk} for the nonlinear part."
@@ -51,9 +51,11 @@ def _rows(result: "ScreenResult") -> Iterator[str]:
     elif order := facts["autoregression_order"]:
         yield f"Variances were corrected for serial correlation with an autoregression of order {order}."
     elif share := facts["background_share"]:
+        is_mapped = "chromosome" in result.table and result.table["chromosome"].nunique() > 1
+        fold = "chromosome" if is_mapped else "fold of the columns"
         yield (
             "What lies past the last factor was modelled as a random effect, the background, which held "
-            f"{share:.0%} of the remaining variance. It was estimated without each variable’s fold of the columns."
+            f"{share:.0%} of the remaining variance. It was estimated without each variable’s {fold}."
         )
     elif result.model.references or not design.serial:
         yield "Rows were taken as independent."
@@ -81,7 +83,7 @@ def _test(result: "ScreenResult") -> Iterator[str]:
 
 
 def _further_tests(result: "ScreenResult") -> Iterator[str]:
-    settings, adjusted = result.settings, "with q-values of their own"
+    settings, tested, adjusted = result.settings, result.table.count(), "with q-values of their own"
     if settings.stepwise and result.model.given.separates_signals:
         yield "Each finding is an independent signal, as the other variables were held fixed."
     elif settings.stepwise:
@@ -90,9 +92,10 @@ def _further_tests(result: "ScreenResult") -> Iterator[str]:
             f"the others, each had to pass a Bonferroni bound at the level {settings.fdr:g}."
         )
     if settings.curvature:
-        yield f"All variables were also tested for curvature, {adjusted}."
+        yield f"We also tested {counted(tested['p_curvature'], 'variable')} for curvature, {adjusted}."
     if settings.interact_with:
-        yield f"All variables were also tested for interaction with {', '.join(settings.interact_with)}, {adjusted}."
+        some, partners = counted(tested["p_interaction"], "variable"), ", ".join(settings.interact_with)
+        yield f"We also tested {some} for interaction with {partners}, {adjusted}."
     if result.groups is not None:
         yield (
             f"We tested {counted(len(result.groups), 'group')} of variables, {adjusted}, by joining a test for many "

@@ -27,6 +27,7 @@ from nfs_lightning.reporting.charts import (
 )
 from nfs_lightning.screening.effect_curves import BY_LEVEL
 from nfs_lightning.screening.genome import axis_of
+from nfs_lightning.screening.verdict import FEWEST_JUDGED
 
 if TYPE_CHECKING:
     from nfs_lightning.screening.screen_result import ScreenResult
@@ -82,7 +83,7 @@ def qq(result: "ScreenResult") -> Plot:
         Mark("line", expected, expected, MUTED, 0.8),
         Mark("dots", expected, -np.log10(p_values[ranks - 1]), COLOURS[0], 3, rows=ranks - 1),
     ]
-    title = f"QQ plot: inflation {result.diagnostics['inflation']:.2f}"
+    title = "QQ plot" + f": inflation {result.diagnostics['inflation']:.2f}" * (count >= FEWEST_JUDGED)
     return Plot([Chart(title, "−log₁₀ p expected by chance", "−log₁₀ p observed", marks)], "narrow")
 
 
@@ -96,10 +97,10 @@ def top_effects(result: "ScreenResult") -> Plot:
 
 def effect_charts(result: "ScreenResult", curves: pd.DataFrame, names: Sequence[Hashable]) -> list[Chart]:
     """The fitted effect of each of `names`, with pointwise 95% limits; by level for an interaction."""
-    places, y_label = curves.groupby("variable", sort=False).indices, f"effect on {shortened(result.wording.outcome)}"
+    places, wording = curves.groupby("variable", sort=False).indices, result.wording
     axes, levels = curves["axis"].to_numpy(), curves["level"].to_numpy()
     numbers, charts = curves[["x", "effect", "se"]].to_numpy(float), []
-    for name, selected in zip(names, result.table["selected"].loc[list(names)], strict=True):
+    for name, tested in zip(names, result.table.loc[list(names)].to_dict("records"), strict=True):
         rows, marks, sections = places[name], [], []
         if axes[rows[0]] == BY_LEVEL:
             marks = _estimates(numbers[rows], COLOURS[0])
@@ -107,7 +108,8 @@ def effect_charts(result: "ScreenResult", curves: pd.DataFrame, names: Sequence[
         else:
             for level, colour in zip(dict.fromkeys(levels[rows]), COLOURS, strict=False):
                 marks += _curve(numbers[rows[levels[rows] == level]], colour, level)
-        title, axis, remark = str(name), axes[rows[0]], "" if selected else "not selected"
+        title, axis, remark = str(name), axes[rows[0]], "" if tested["selected"] else "not selected"
+        y_label = f"effect on {shortened(wording.outcome_in(tested))}"
         scale: Scale = "whole" if np.allclose(numbers[rows, 0], numbers[rows, 0].round(), rtol=0) else "linear"
         charts.append(Chart(title, axis, y_label, marks, (), scale, sections, "rule", remark, variable=title))
     return charts

@@ -75,7 +75,8 @@ class ScreenResult(Result):
         """The main columns of the best few variables; independent signals first, if they were sought."""
         settings, shown = self.settings, min(max(self.table["selected"].sum(), FEWEST_SHOWN), MOST_SHOWN)
         columns = ["p_value", "q_value", "selected", *SIGNAL_COLUMNS * settings.stepwise]
-        columns += ["effect", "effect_se", "shape", "class", *["quantile"] * (len(settings.quantile) > 1)]
+        columns += ["effect", "effect_se", *["slope"] * bool(self.wording.ratio), "shape", "class"]
+        columns += ["quantile"] * (len(settings.quantile) > 1)
         columns += [f"q_{test}" for test in further_tests(settings)]
         rows = screen_plots.signals_first(self.table.dropna(subset="p_value")).head(shown).filter(columns)
         return named(rows.where(rows.notna(), np.nan))  # None would print as a word
@@ -225,6 +226,11 @@ class ScreenResult(Result):
     def explanation(self) -> str:
         """What the conditioning set itself explains of the response."""
         return verdict.explanation(self.model, self.factors)
+
+    @property
+    def held_fixed(self) -> str:
+        """What each variable was tested given, in words."""
+        return verdict.held_fixed(self.model)
 
     @property
     def verdict(self) -> str:

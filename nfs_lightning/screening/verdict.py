@@ -1,11 +1,12 @@
 """A screen's result in sentences: whether to trust it, what explains y, what to do next, and what was assumed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from nfs_lightning.data.phrases import counted, listed, quoted
+from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.explanation import closest_inputs, explained
 from nfs_lightning.screening.model import ScreenModel
 from nfs_lightning.screening.wording import wording_of
@@ -43,12 +44,12 @@ def explanation(model: ScreenModel, factors: pd.DataFrame) -> str:
 
 
 def next_step(model: ScreenModel, factors: pd.DataFrame, facts: Mapping[str, Any]) -> str:
-    if remedy := calibration(model, facts).remedy:
-        return remedy
     if not facts["tested"]:
         return "No variable could be tested: the status column says why."
     if not facts["selected"] and explained(model, factors) > MUCH and (len(_clear(factors)) or model.given.phrases):
         return model.given.advice
+    if remedy := calibration(model, facts).remedy:
+        return remedy
     if not facts["selected"] and facts["p_global"] < 0.05:
         return "Some variables seem to matter, though none stands out alone. Test groups of related ones, or add rows."
     if not facts["selected"]:
@@ -96,12 +97,12 @@ def calibration(model: ScreenModel, facts: Mapping[str, Any]) -> Verdict:
             "Try more n_factors, covariates or a cluster, and rely only on findings that remain.",
         )
     if inflation < 1 / allowed:
-        return Verdict(f"The p-values look too large ({measured}). Findings stand, but weak effects may be missed.")
+        return Verdict(f"The p-values look too large ({measured}). That is safe, but effects may be missed.")
     return Verdict(f"The p-values look calibrated ({measured}).")
 
 
 def assumptions(model: ScreenModel, facts: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Each variable was tested on {facts['rows']} rows, given {held_fixed(model)}."
+    yield f"Each variable was tested on {facts['rows']:,} rows, given {held_fixed(model)}."
     wording = wording_of(model)
     if model.design.classes:
         yield "Effects and slopes are for the class that stands out, against all the others."
@@ -119,9 +120,14 @@ def assumptions(model: ScreenModel, facts: Mapping[str, Any]) -> Iterator[str]:
 
 def held_fixed(model: ScreenModel, others: str | None = None, in_full: bool = False) -> str:
     """The conditioning set in words. `others` replaces the phrase for any candidates in it; `in_full` names all."""
-    design = model.design
+    further = [others or phrase for phrase in model.given.phrases]
+    return held_in(model.design, " of unwanted variation" * model.given.unwanted_only, further, in_full)
+
+
+def held_in(design: Design, of_factors: str = "", further: Sequence[str] = (), in_full: bool = False) -> str:
+    """The factors, with words `of_factors`, then the covariates, any fixed effects, and the `further` phrases."""
     covariates = design.names[design.n_factors : design.owners.count(None)]
     named = ", ".join(map(quoted, covariates)) if in_full else listed(covariates)
-    parts = [counted(design.n_factors, "factor")] * bool(design.n_factors) + [named] * bool(covariates)
+    parts = [counted(design.n_factors, "factor") + of_factors] * bool(design.n_factors) + [named] * bool(covariates)
     parts += ["the fixed effects"] * (design.absorbed is not None)
-    return " and ".join([*parts, *(others or phrase for phrase in model.given.phrases)]) or "nothing"
+    return " and ".join([*parts, *further]) or "nothing"

@@ -1,6 +1,7 @@
 """All the wording that depends on the family of the response."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from nfs_lightning.screening.model import ScreenModel
 
@@ -18,6 +19,10 @@ class Wording(NamedTuple):
     """Where the variance and the tail of a score come from, for independent rows."""
     ratio: str = ""
     """What a slope is, unless it is a change in the outcome too."""
+
+    def outcome_in(self, row: Mapping[Any, Any]) -> str:
+        """What the effect in this row of the table is a change in."""
+        return f"P({row['class']})" if self.outcome == OF_CLASSES["outcome"] else self.outcome
 
 
 WORDINGS = {
@@ -37,7 +42,7 @@ WORDINGS = {
         "a log odds ratio",
     ),
     "survival": Wording(
-        "the hazard of the event at {target}",
+        "the hazard of the event",
         "the log hazard",
         "the variance of the martingale residuals of {target}",
         "Cox regression, with Efron’s rule for ties",

@@ -106,6 +106,22 @@ def test_the_methods_say_what_was_done(screened):
     assert not any(part in screened.methods for part in ("autoregression", "interaction with", "logistic"))
 
 
+def test_the_findings_of_classes_name_their_class_and_all_that_was_held_fixed(frame, quick):
+    classes = pd.qcut(frame["y"], 3, labels=["low", "middle", "high"])
+    result = nfs.screen(frame.drop(columns="y"), classes, condition_on="x2", **quick)
+    best, text = result.top.iloc[0], text_of(result)
+    assert re.search(rf"{best['variable']} P\({best['class']}\) (rises|falls) with it .*? {best['slope']:.2g} ", text)
+    assert "Log odds ratio per unit" in text
+    assert re.search(r"any class of y, given \d factors? and 'x2'\.", text)
+    assert result.plots()["effects"]().charts[0].y_label == f"effect on P({best['class']})"
+
+
+def test_many_responses_are_named_and_so_are_their_covariates(frame):
+    result = nfs.screen_many(frame, ["y", "x9"], condition_on="x2", trunk_steps=10)
+    assert "and 'x2'." in result.methods
+    assert result.plots()["responses"]().charts[0].names[0][0] == "y"
+
+
 def test_every_family_has_its_wording():
     assert WORDINGS.keys() >= FAMILIES.keys()
 

@@ -12,14 +12,15 @@ from nfs_lightning.data.columns import Columns, annotated
 from nfs_lightning.data.phrases import counted
 from nfs_lightning.inference.multiplicity import adjust
 from nfs_lightning.reporting.canvas import draw
-from nfs_lightning.reporting.charts import ACCENT, FAINT, Chart, Mark, Plot
+from nfs_lightning.reporting.charts import ACCENT, FAINT, Chart, Mark, Plot, point_names
 from nfs_lightning.reporting.results import Result, with_content
 from nfs_lightning.runtime.checkpoint import FilePath, Schema, State, save_checkpoint
-from nfs_lightning.screening.fit_schema import named
+from nfs_lightning.screening.fit_schema import named, restore_design
 from nfs_lightning.screening.methods_text import CORRECTIONS
 from nfs_lightning.screening.model import Origin
 from nfs_lightning.screening.saving import ORIGIN, restore_origin
 from nfs_lightning.screening.screen_result import MOST_SHOWN
+from nfs_lightning.screening.verdict import held_in
 from nfs_lightning.settings.screen import ManySettings
 
 if TYPE_CHECKING:
@@ -141,8 +142,8 @@ class ManyResult(Result):
         if len(self.hits) and not facts["unselected_hits"] and self.threshold < self.settings.fdr:
             return f"Every pair with p ≤ {self.threshold:.2g} is selected. A larger threshold may select more."
         return (
-            f"Besides those, p ≤ {self.threshold:.2g} for {counted(facts['unselected_hits'], 'pair')}, where chance "
-            f"alone gives about {facts['hits_by_chance']:,}."
+            f"Besides the selected, p ≤ {self.threshold:.2g} for {counted(facts['unselected_hits'], 'pair')}, "
+            f"where chance alone gives about {facts['hits_by_chance']:,}."
         )
 
     @property
@@ -153,8 +154,9 @@ class ManyResult(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         rows, related = self.responses["n"], int(self.responses["background"].sum())
-        span = f"{rows.min()}" + f" to {rows.max()}" * int(rows.max() > rows.min())
-        notes = [f"Each response was tested on {span} rows, given {counted(self.diagnostics['factors'], 'factor')}."]
+        span = f"{rows.min():,}" + f" to {rows.max():,}" * int(rows.max() > rows.min())
+        design = restore_design(self.model.batches[0]["design"])
+        notes = [f"Each response was tested on {span} rows, given {held_in(design, in_full=True)}."]
         if related:
             notes.append(f"Corrected {counted(related, 'response')} with a background.")
         if self.settings.window is not None:
@@ -190,10 +192,10 @@ class ManyResult(Result):
             Mark("dots", some["place"], -np.log10(some["p_value"]), ACCENT if chosen else FAINT, 3)
             for chosen, some in table.groupby("selected")
         ]
+        best = table[table["selected"]].sort_values("p_value", kind="stable")
+        names = point_names(best.index, best["place"], -np.log10(best["p_value"]), MOST_SHOWN)
         title = "Evidence for each response"
-        return Plot(
-            [Chart(title, "response, in input order", "−log₁₀ p", marks, x_scale="whole", zero="floor")], "wide"
-        )
+        return Plot([Chart(title, "response, in input order", "−log₁₀ p", marks, names, "whole", zero="floor")], "wide")
 
     def save(self, path: FilePath) -> None:
         """Write a checkpoint for `retest` and `load`. It holds every row's responses."""
