@@ -78,6 +78,19 @@ def test_the_error_rate_is_promised_only_where_the_verdict_allows(screened, long
     assert "rely only on findings that remain" in inflated.next_step
 
 
+@pytest.mark.parametrize("form", ["number", "classes", "quantile"])
+def test_the_factors_shares_are_parts_of_what_is_explained(quick, form):
+    """On few rows the null model's many terms cost it more than the one factor that matters gives."""
+    data = nfs.simulate_factor_data(80, 60, effects=[], n_factors=6)
+    y = data.factors[:, 0] + np.random.default_rng(0).normal(scale=1.3, size=80)
+    y = pd.qcut(y, 3, labels=list("abc")) if form == "classes" else y
+    result = nfs.screen(data.X, y, quantile=0.5 if form == "quantile" else (), **quick)
+    whole, *parts = map(int, re.findall(r"(\d+)%", result.explanation))
+    assert result.factors["share"].min() >= 0
+    assert 0 < round(100 * result.factors["share"].sum()) <= whole
+    assert all(part <= whole for part in parts)
+
+
 def test_the_methods_say_what_was_done(screened):
     data = nfs.simulate_factor_data(200, 40, effects=["linear"], n_factors=1)
     covariates = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6)), columns=list("abcdef"))
@@ -91,6 +104,22 @@ def test_the_methods_say_what_was_done(screened):
     assert all(part in related.methods for part in ("logistic regression", "the background"))
     assert all(part in screened.methods for part in ("Independent signals", "curvature", "2 groups", "1 pair"))
     assert not any(part in screened.methods for part in ("autoregression", "interaction with", "logistic"))
+
+
+def test_the_findings_of_classes_name_their_class_and_all_that_was_held_fixed(frame, quick):
+    classes = pd.qcut(frame["y"], 3, labels=["low", "middle", "high"])
+    result = nfs.screen(frame.drop(columns="y"), classes, condition_on="x2", **quick)
+    best, text = result.top.iloc[0], text_of(result)
+    assert re.search(rf"{best['variable']} P\({best['class']}\) (rises|falls) with it .*? {best['slope']:.2g} ", text)
+    assert "Log odds ratio per unit" in text
+    assert re.search(r"any class of y, given \d factors? and 'x2'\.", text)
+    assert result.plots()["effects"]().charts[0].y_label == f"effect on P({best['class']})"
+
+
+def test_many_responses_are_named_and_so_are_their_covariates(frame):
+    result = nfs.screen_many(frame, ["y", "x9"], condition_on="x2", trunk_steps=10)
+    assert "and 'x2'." in result.methods
+    assert result.plots()["responses"]().charts[0].names[0][0] == "y"
 
 
 def test_every_family_has_its_wording():
