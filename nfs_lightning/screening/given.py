@@ -32,7 +32,8 @@ class Given:
     """Whether the factors leave out what the response itself does to the columns."""
     advice: ClassVar[str] = (
         "Variables that act together as a factor are not findings. If the response moves many of them, as a disease "
-        "does genes, set given to confounders. Or read the factors' leading variables, or use select for a model."
+        "does genes, set given to confounders. Or read the factors' leading variables. For a number, select gives a "
+        "model."
     )
 
     def n_factors(self, settings: ScreenSettings) -> int | Literal["auto"]:
@@ -56,8 +57,8 @@ class GivenOthers(Given):
     kind, phrases, separates_signals = "others", ("all the other variables",), True
     trunks_at_once = 7
     advice = (
-        "Variables that can stand in for each other are not findings. Use select for a short model, or set n_factors "
-        "to 0 to test each variable by itself."
+        "Variables that can stand in for each other are not findings. Set n_factors to 0 to test each variable "
+        "by itself. For a number, select gives a short model."
     )
 
     def n_factors(self, settings: ScreenSettings) -> int:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import standardise
 from nfs_lightning.screening.curves import curve_derivatives, curves
 from nfs_lightning.screening.design import Design
 from nfs_lightning.screening.features import Features
 from nfs_lightning.screening.gram import Gram, combine, moments
 from nfs_lightning.screening.score_test import Component, ScoreTest
-from nfs_lightning.screening.smoothing import BOUND
 from nfs_lightning.screening.variables import normal_scores
 from nfs_lightning.settings.declaration import did_you_mean, require
 from nfs_lightning.settings.screen import ScreenSettings
@@ -43,14 +43,20 @@ class Verdict(NamedTuple):
 def curvature(features: Features, bandwidth: float) -> Tensor:
     """Null: the effect is a straight line in the variable, whose slope may vary with the factors.
 
-    Normal scores would bend a straight line, so the curves take the variable on its own scale.
+    The curves are in the own part, and in the variable as measured, whose mean given the factors is then taken out.
+    Normal scores would bend a straight line, so both are on their own scale.
     """
     variables, project = features.variables, features.projector
-    x = torch.where(variables.has_derivative[:, None], variables.own, variables.values).clamp(-BOUND, BOUND)
+
+    def p_values(x: Tensor, allowed: Tensor) -> Tensor:
+        second = moments(curve_derivatives(x, bandwidth, order=2), project.masked(torch.ones_like(x)))
+        return _test_beyond(features, allowed, project(curves(x)[:, 1:]), second[:, None, 1:]).p_values
+
     own = variables.own[:, None]
-    allowed = project(torch.cat([own, own * features.modifiers.values], dim=1))
-    second = moments(curve_derivatives(x, bandwidth, order=2), project.masked(torch.ones_like(x)))
-    return _test_beyond(features, allowed, project(curves(x)[:, 1:]), second[:, None, 1:]).p_values
+    lines = project(torch.cat([own, own * features.modifiers.values], dim=1))
+    in_own = p_values(variables.own, lines).where(variables.has_derivative, torch.nan)
+    in_measured = p_values(variables.values, torch.cat([lines, features.values[:, features.layout.common]], 1))
+    return in_own.new_tensor(cauchy_combination(torch.stack([in_own, in_measured], 1).cpu().numpy()))
 
 
 def interaction(features: Features, bandwidth: float, partner_names: Sequence[str]) -> Tensor:

@@ -86,6 +86,14 @@ def test_higher_order_tests_hold_their_level_beside_real_main_effects(screen):
     assert rejected(table["p_interaction"].filter(regex="linear|quadratic")) < 0.12
 
 
+def test_curvature_is_found_in_a_variable_that_is_mostly_the_factors(screen):
+    """Such a wave is hardly a function of the own part."""
+    effects = ["wave", "linear"] * 3
+    data = nfs.simulate_factor_data(800, 200, effects=effects, strength=0.7, measured=True, factor_share=0.8)
+    p_values = screen(data.X, data.y, curvature=True).table["p_curvature"]
+    assert p_values.filter(like="wave").max() < 1e-4 and p_values.filter(like="linear").min() > 0.005
+
+
 def test_a_curve_in_the_raw_variable_is_no_interaction_and_a_skewed_line_is_no_curve(screen):
     data = nfs.simulate_factor_data(800, 200, scenario="skewed", n_factors=2)
     site = pd.Series(np.random.default_rng(1).choice(["north", "south"], 800), name="site")
