@@ -1,7 +1,7 @@
 """Fitting a chosen model without a penalty, in the data's units."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -46,6 +46,7 @@ class Refit:
     scale: np.ndarray
     bandwidth: float
     kernel: str
+    _points: dict[float, tuple[np.ndarray, bool]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, model: Model, rows: np.ndarray) -> Self:
@@ -63,10 +64,15 @@ class Refit:
 
         Smoothing pushes the intercept towards the tail, so it is reset to the quantile of what the slopes leave.
         """
-        (kept, _, fit), sample = self._solve(quantile), self.sample
-        level = float(fit.point[0]) + weighted_quantile(fit.residual, sample.weights, quantile)
-        slopes = self._in_units(kept, fit.point[1:-1])
-        return np.r_[sample.centre + sample.spread * level - self.centre @ slopes, slopes], fit.converged
+        if quantile not in self._points:
+            sample, left, slopes, converged = self.sample, self.sample.response, np.zeros(0), True
+            if len(self.scale):
+                kept, _, fit = self._solve(quantile)
+                left, converged = fit.residual + fit.point[0], fit.converged
+                slopes = self._in_units(kept, fit.point[1:-1])
+            level = sample.centre + sample.spread * weighted_quantile(left, sample.weights, quantile)
+            self._points[quantile] = np.append(level - self.centre @ slopes, slopes), converged
+        return self._points[quantile]
 
     def margins(self, quantile: float, confidence: float, serial: bool) -> np.ndarray:
         """Half the width (c + k,) of each slope's sandwich interval, had the model been fixed in advance."""
