@@ -15,7 +15,8 @@ from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
 from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
-from nfs_lightning.selection.ridge import QuantileRidge, default_bandwidth
+from nfs_lightning.selection.ridge import QuantileRidge
+from nfs_lightning.selection.ridge_problem import default_bandwidth
 from nfs_lightning.selection.sample import Sample
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.splitting import Splitter, judge

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from nfs_lightning.inference.check_loss import fit_quantile
-from nfs_lightning.selection import likelihood, products, ridge, search
+from nfs_lightning.selection import likelihood, products, ridge_problem, search
 from nfs_lightning.selection.terms import fenced, fences
 
 
@@ -27,12 +27,12 @@ def test_products_by_blocks_have_double_precision(shape):
 
 @pytest.mark.parametrize("every", [1, 3])
 def test_a_tall_ridge_that_is_never_formed_reaches_newtons_minimum(monkeypatch, every):
-    monkeypatch.setattr(ridge, "FORMED_CELLS", 0)
+    monkeypatch.setattr(ridge_problem, "FORMED_CELLS", 0)
     generator = np.random.default_rng(0)
     values = generator.standard_normal((400, 30)) + 3 * generator.standard_normal((400, 1))
     x, rows = torch.from_numpy(values - values.mean(0)).float(), torch.arange(400) % every == 0
     y = torch.from_numpy(values[:, 1] - values[:, 5] + generator.standard_t(2, 400))
-    problem = ridge.RidgeProblem(x, y, 2, 0.2, "gaussian")
+    problem = ridge_problem.RidgeProblem(x, y, 2, 0.2, "gaussian")
     minimum = problem.solve(0.3, 0.01, rows)
     design = torch.cat([y.new_ones(400, 1), x.double()], dim=1)
     expected = fit_quantile(design[rows], y[rows], 0.3, 0.2, ridge=0.02 * (torch.arange(31) > 2).double()).point
