@@ -15,9 +15,8 @@ from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
 from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
-from nfs_lightning.selection.ridge import QuantileRidge
-from nfs_lightning.selection.ridge_problem import default_bandwidth
-from nfs_lightning.selection.sample import Sample
+from nfs_lightning.selection.ridge_problem import RidgeProblem
+from nfs_lightning.selection.sample import Sample, robustly_scaled
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.splitting import Splitter, judge
 from nfs_lightning.selection.summary import Outcome, summarise, with_halves
@@ -61,7 +60,7 @@ def run_select(
 
     report(0, total)
     outcome = screen_then_select(dataset, target, rows, settings, device)
-    selection = summarise(outcome, settings, len(rows), row_notes)
+    selection = summarise(outcome, len(rows), row_notes)
     final, splitter = outcome.model, Splitter(outcome.rows, np.random.default_rng(settings.seed))
     del outcome  # it holds a copy of the candidates
     report(next(done), total)
@@ -100,7 +99,7 @@ def screen_then_select(
     covariates, candidates = torch.from_numpy(terms.covariates).to(device), x[:, terms.n_covariates :]
     kept = independent_columns(covariates)
     base = torch.cat([response.new_ones(len(rows), 1), covariates[:, kept]], dim=1)
-    bandwidth = default_bandwidth(len(rows)) if settings.bandwidth == "auto" else settings.bandwidth
+    bandwidth = settings.bandwidth_for(len(rows))
 
     def likelihood_at(quantile: float) -> QuantileLikelihood:
         likelihood = QuantileLikelihood(base, candidates, sample, quantile, bandwidth, settings.kernel)
@@ -112,24 +111,18 @@ def screen_then_select(
 
     unexplained = likelihood_at(0.5).fit().residual if kept else response
     require(unexplained.std() > 1e-6, f"The covariates explain {target} exactly, so there is nothing to select.")
-    ridge = QuantileRidge(
-        x.shape[1],
-        settings.quantiles,
-        settings.penalty,
-        bandwidth,
-        settings.kernel,
-        n_covariates=terms.n_covariates,
-        standardise=False,
-        seed=settings.seed,
-    ).to(device)
-    minima, factors = ridge.solve(x, unexplained)
+    scaled, _, spread = robustly_scaled(unexplained)
+    problem = RidgeProblem(x, scaled, terms.n_covariates, bandwidth, settings.kernel)
+    ridge, factors = problem.solution(settings.quantiles, problem.penalties(settings)), problem.factors()
+    del problem  # its eigenvectors would outlast the search
+    ridge_slopes = ridge.slopes[terms.n_covariates :] * spread
 
     alpha = settings.alpha / len(settings.quantiles)
     varying, plain = max(1, int(terms.varies.sum())), np.ones(candidates.shape[1])
     threshold = Threshold(len(rows), varying, alpha, settings.threshold_constant, plain)
     screened = min(int(len(rows) / math.log(len(rows))), candidates.shape[1])
     structure, searches = Rows.of(sample, candidates), []
-    for quantile, slopes in zip(settings.quantiles, ridge.coef[terms.n_covariates :].T, strict=True):
+    for quantile, slopes in zip(settings.quantiles, ridge_slopes.T, strict=True):
         search = Search(likelihood_at(quantile), threshold, structure, settings.max_size)
         ranking = slopes.abs().float().argsort(descending=True, stable=True)[:screened].tolist()
         if settings.procedure == "sequential":
@@ -137,4 +130,4 @@ def screen_then_select(
         else:
             search.vanilla(ranking)
         searches.append(search)
-    return Outcome(dataset, target, structure, terms, kept, ridge, minima, searches)
+    return Outcome(dataset, target, settings, structure, terms, kept, ridge, ridge_slopes, searches)

@@ -3,33 +3,19 @@
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from nfs_lightning.errors import InputError
 from nfs_lightning.inference.check_loss import robust_spread, smoothed_check_loss
-from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.runtime.double_module import DoubleModule
-from nfs_lightning.selection.ridge_problem import RidgeProblem, default_bandwidth
+from nfs_lightning.selection.ridge_problem import RidgeProblem, RidgeSolution
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.select import SelectSettings
 
 CALIBRATION_ROWS = 5000
-
-
-class RidgeSolution(NamedTuple):
-    """What Newton's method reports."""
-
-    minima: list[Minimum]
-    """For each quantile, with its `converged` and `history`."""
-    factors: Tensor
-    """The common factors (n, r) of wide data, which the solver finds on its way."""
-
-    @property
-    def converged(self) -> bool:
-        return all(minimum.converged for minimum in self.minima)
 
 
 class QuantileRidge(DoubleModule):
@@ -70,8 +56,8 @@ class QuantileRidge(DoubleModule):
         super().__init__()
         self.save_hyperparameters(frame=inspect.currentframe())  # without it, a cycle keeps the caller's data alive
         shared = ("quantile", "penalty", "bandwidth", "kernel", "seed")
-        settings = SelectSettings(**{name: self.hparams[name] for name in shared})
-        quantiles = torch.tensor(settings.quantiles, dtype=torch.float64)
+        self._settings = SelectSettings(**{name: self.hparams[name] for name in shared})
+        quantiles = torch.tensor(self._settings.quantiles, dtype=torch.float64)
         self.weight = nn.Parameter(quantiles.new_zeros(n_features, len(quantiles)))
         self.bias = nn.Parameter(torch.zeros_like(quantiles))
         self.register_buffer("quantiles", quantiles)
@@ -105,12 +91,10 @@ class QuantileRidge(DoubleModule):
     @torch.no_grad()
     def solve(self, x: Tensor, y: Tensor) -> RidgeSolution:
         """Fit to x (n, p) and y (n,) by Newton's method. The result says whether it `converged`."""
-        problem = self._calibrate(x, y)
-        minima = [problem.solve(*pair) for pair in zip(self.quantiles.tolist(), self.penalties.tolist(), strict=True)]
-        points = torch.stack([minimum.point for minimum in minima], dim=1)
-        self.bias.copy_(points[0])
-        self.weight.copy_(problem.slopes(points))
-        return RidgeSolution(minima, problem.factors())
+        solution = self._calibrate(x, y).solution(self.quantiles.tolist(), self.penalties.tolist())
+        self.bias.copy_(solution.intercepts)
+        self.weight.copy_(solution.slopes)
+        return solution
 
     def on_train_start(self) -> None:
         """Take the scales, the bandwidth and the penalty from the first batches, unless they are known already."""
@@ -161,8 +145,7 @@ class QuantileRidge(DoubleModule):
             self.x_scale.copy_(x.std(0, correction=0).where(x.amax(0) > x.amin(0), math.inf))
         self.y_centre.copy_(y.median())
         self.y_scale.copy_(robust_spread(y))
-        penalty, bandwidth = self.hparams["penalty"], self.hparams["bandwidth"]
-        self.bandwidth.fill_(default_bandwidth(len(y)) if bandwidth == "auto" else bandwidth)
+        self.bandwidth.fill_(self._settings.bandwidth_for(len(y)))
         problem = RidgeProblem(
             self._standardised(x) if self.hparams["standardise"] else x,
             ((y - self.y_centre) / self.y_scale).double(),
@@ -170,9 +153,5 @@ class QuantileRidge(DoubleModule):
             float(self.bandwidth),
             self.hparams["kernel"],
         )
-        for index, quantile in enumerate(self.quantiles.tolist()):
-            if penalty == "cv":
-                self.penalties[index] = problem.cross_validated_penalty(quantile, self.hparams["seed"])
-            else:
-                self.penalties[index] = problem.default_penalty(quantile) if penalty == "auto" else penalty
+        self.penalties.copy_(self.penalties.new_tensor(problem.penalties(self._settings)))
         return problem

@@ -1,8 +1,9 @@
 """The screening step's problem in standard units: its default penalty, and its solution by Newton's method."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from nfs_lightning.inference.check_loss import check_loss, fit_quantile
 from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.selection.products import combination, gram, inner_products
+from nfs_lightning.settings.select import SelectSettings
 
 PENALTY_STRENGTH = 3.0
 PENALTY_GRID = (10, 3, 1, 0.3, 0.1, 0.03, 0.01)
@@ -19,11 +21,6 @@ FACTOR_RATIO = 4
 """A common factor has this many times the median eigenvalue."""
 FORMED_CELLS = 2**18
 """Tall data up to this size are rotated once, and larger data never are."""
-
-
-def default_bandwidth(rows: int) -> float:
-    """In units of the spread. The bias of smoothing, of order h², then falls faster than a standard error."""
-    return 3 / rows ** (1 / 3)
 
 
 def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,6 +56,21 @@ class TallDesign:
         return torch.cat([padded @ self.free, inner_products(self.x.T, padded) @ self.vectors])
 
 
+class RidgeSolution(NamedTuple):
+    """The minimum at each of m quantiles."""
+
+    penalties: list[float]
+    minima: list[Minimum]
+    """Each with its `converged` and `history`."""
+    intercepts: Tensor
+    slopes: Tensor
+    """In standard units: (m,) and (p, m)."""
+
+    @property
+    def converged(self) -> bool:
+        return all(minimum.converged for minimum in self.minima)
+
+
 class RidgeProblem:
     """mean ℓ(y − b − xᵀβ) + λ‖β‖² for centred x (n, p), whose first `n_covariates` columns are not penalised.
 
@@ -82,6 +94,11 @@ class RidgeProblem:
         elif rows * columns <= FORMED_CELLS:
             self.design = torch.cat([free, self.penalised.double() @ self.vectors], dim=1)
 
+    def solution(self, quantiles: Sequence[float], penalties: list[float]) -> RidgeSolution:
+        minima = [self.solve(*pair) for pair in zip(quantiles, penalties, strict=True)]
+        points = torch.stack([minimum.point for minimum in minima], dim=1)
+        return RidgeSolution(penalties, minima, points[0], self.slopes(points))
+
     def slopes(self, points: Tensor) -> Tensor:
         """The slopes (p, m) of x that m solutions, stacked as columns, stand for."""
         free, components = self.free_vectors @ points[1 : self.n_free], points[self.n_free :]
@@ -96,6 +113,12 @@ class RidgeProblem:
             return self.response.new_empty(len(self.response), 0)
         standing = self.eigenvalues > FACTOR_RATIO * self.eigenvalues.median()
         return self.vectors[:, standing].flip(1) * math.sqrt(len(self.response))
+
+    def penalties(self, settings: SelectSettings) -> list[float]:
+        """The λ that `settings` ask for, at each of their quantiles."""
+        if settings.penalty == "cv":
+            return [self.cross_validated_penalty(quantile, settings.seed) for quantile in settings.quantiles]
+        return [self.default_penalty(q) if settings.penalty == "auto" else settings.penalty for q in settings.quantiles]
 
     def default_penalty(self, quantile: float) -> float:
         """Large enough that no row is interpolated, which would give an outlier the pull it has in least squares."""

@@ -41,14 +41,14 @@ class Sample:
             require(len(rows) >= MINIMUM_ROWS / 2, "Too few rows share their fixed effects with another row.")
         weights = torch.ones(len(rows)).double() if dataset.weights is None else torch.tensor(dataset.weights[rows])
         weights = weights / weights.max()
-        response, centre, spread = _robustly_scaled(torch.tensor(dataset.responses[target].to_numpy(float)[rows]))
+        response, centre, spread = robustly_scaled(torch.tensor(dataset.responses[target].to_numpy(float)[rows]))
         effects = None
         if dataset.absorbed is not None:
             effects = _resistant_effects(torch.tensor(dataset.absorbed[rows].T), response, weights)
             left = within(effects, response)
             require(left.any(), f"The fixed effects explain {target} exactly, so there is nothing to select.")
             average_effect = float((response - left) @ weights / weights.sum())
-            response, middle, width = _robustly_scaled(left)
+            response, middle, width = robustly_scaled(left)
             centre, spread = centre + spread * (average_effect + middle), spread * width
         clusters = None if dataset.clusters is None else cluster_codes(dataset.clusters[rows], device)
         return cls(rows, response.to(device), centre, spread, (weights / weights.mean()).to(device), clusters, effects)
@@ -72,7 +72,8 @@ def weighted_quantile(values: Tensor, weights: Tensor, quantile: float) -> float
     return float(ordered[torch.searchsorted(weights[order].cumsum(0), quantile * weights.sum())])
 
 
-def _robustly_scaled(values: Tensor) -> tuple[Tensor, float, float]:
+def robustly_scaled(values: Tensor) -> tuple[Tensor, float, float]:
+    """`values` (n,) less their median and over their spread; and those two."""
     centre, spread = float(values.median()), float(robust_spread(values))
     return ((values - centre) / spread).clamp(-FARTHEST, FARTHEST), centre, spread
 

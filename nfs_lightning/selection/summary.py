@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
-from nfs_lightning.inference.newton import Minimum
 from nfs_lightning.selection.goodness import fit_losses
 from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS
@@ -19,7 +19,7 @@ from nfs_lightning.selection.prediction import ModelTerm
 from nfs_lightning.selection.products import blocks, inner_products
 from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.result import SelectResult
-from nfs_lightning.selection.ridge import QuantileRidge
+from nfs_lightning.selection.ridge_problem import RidgeSolution
 from nfs_lightning.selection.search import Search
 from nfs_lightning.selection.splitting import Half, honest_limits
 from nfs_lightning.selection.terms import NUMERIC, Terms
@@ -30,15 +30,17 @@ QUANTILE_GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 @dataclass(frozen=True)
 class Outcome:
-    """One pass of screening and selection. `minima` and `searches` have an entry for each quantile."""
+    """One pass of screening and selection. There is a search for each quantile."""
 
     dataset: Dataset
     target: Hashable
+    settings: SelectSettings
     rows: Rows
     terms: Terms
     kept_covariates: list[int]
-    ridge: QuantileRidge
-    minima: list[Minimum]
+    ridge: RidgeSolution
+    ridge_slopes: Tensor
+    """Of the terms (m, quantiles), in units of the sample's response."""
     searches: list[Search]
 
     @property
@@ -53,12 +55,12 @@ class Outcome:
     @property
     def model(self) -> Model:
         variable, level = self.terms.variable[self.members], self.terms.level[self.members]
-        bandwidth, kernel = float(self.ridge.bandwidth), self.ridge.hparams["kernel"]
-        return Model(self.dataset, self.target, variable, level, bandwidth, kernel)
+        bandwidth = self.settings.bandwidth_for(len(self.rows.sample.rows))
+        return Model(self.dataset, self.target, variable, level, bandwidth, self.settings.kernel)
 
 
-def summarise(outcome: Outcome, settings: SelectSettings, usable: int, row_notes: tuple[str, ...]) -> SelectResult:
-    dataset, refit = outcome.dataset, Refit.of(outcome.model, outcome.rows.sample.rows)
+def summarise(outcome: Outcome, usable: int, row_notes: tuple[str, ...]) -> SelectResult:
+    dataset, settings, refit = outcome.dataset, outcome.settings, Refit.of(outcome.model, outcome.rows.sample.rows)
     means = iter(refit.centre.tolist())
     covariates = tuple(ModelTerm(name, next(means)) for name in dataset.covariates.columns)
     terms = tuple(_model_term(outcome, member, next(means)) for member in outcome.members)
@@ -72,7 +74,7 @@ def summarise(outcome: Outcome, settings: SelectSettings, usable: int, row_notes
     slopes = coefficients.to_numpy()[1 + len(covariates) :]
     curve = [
         (quantile, step, *entry)
-        for quantile, minimum in zip(settings.quantiles, outcome.minima, strict=True)
+        for quantile, minimum in zip(settings.quantiles, outcome.ridge.minima, strict=True)
         for step, entry in enumerate(minimum.history)
     ]
     return SelectResult(
@@ -135,7 +137,7 @@ def _profile(refit: Refit, labels: list[Hashable], quantiles: tuple[float, ...])
 def _table(outcome: Outcome, names: pd.Index, slopes: np.ndarray, quantiles: tuple[float, ...]) -> pd.DataFrame:
     """With several quantiles or levels, `ridge_coef` and `coef` show the one that is largest in size."""
     terms = outcome.terms
-    ridge = outcome.ridge.coef[terms.n_covariates :].cpu().numpy() * outcome.rows.sample.spread
+    ridge = outcome.ridge_slopes.cpu().numpy() * outcome.rows.sample.spread
     ridge_coef = _largest(ridge, terms.variable, len(names))
     order = np.argsort(-np.abs(ridge_coef / outcome.rows.sample.spread).astype(np.float32), kind="stable")
     rank, positions, owners = np.empty_like(order), np.arange(len(names)), terms.variable[outcome.members]
@@ -213,7 +215,7 @@ def _notes(outcome: Outcome, refit_converged: bool) -> Iterator[str]:
             f"{likelihood.tied_share:.0%} of the rows share one value of the target, so the coefficients describe a "
             "smoothed quantile rather than an exact one."
         )
-    for search, minimum in zip(outcome.searches, outcome.minima, strict=True):
+    for search, minimum in zip(outcome.searches, outcome.ridge.minima, strict=True):
         where = f"At quantile {search.likelihood.quantile:g}"
         if not minimum.converged:
             yield f"{where} the ridge did not converge, so the ranking is approximate: raise the penalty or bandwidth."
@@ -234,16 +236,16 @@ def _typical_inflation(outcome: Outcome, search: Search) -> float:
 def _diagnostics(outcome: Outcome, refit_converged: bool) -> dict[str, float]:
     """Over several quantiles, the largest penalty and threshold, and the summed counts."""
     searches, inflations = outcome.searches, [_typical_inflation(outcome, search) for search in outcome.searches]
-    converged = [minimum.converged for minimum in outcome.minima] + [search.model.converged for search in searches]
+    converged = [refit_converged, outcome.ridge.converged, *(search.model.converged for search in searches)]
     return {
         "rows": searches[0].likelihood.rows,
         "candidates": int(outcome.terms.varies.sum()),
         "selected": len(outcome.variables),
-        "penalty": float(outcome.ridge.penalties.max()),
-        "bandwidth": float(outcome.ridge.bandwidth),
+        "penalty": max(outcome.ridge.penalties),
+        "bandwidth": searches[0].likelihood.bandwidth,
         "threshold": max(search.threshold.plain(search.model.size + 1) for search in searches) * max(inflations),
         "serial_inflation": max(inflations) if outcome.rows.serial else 1.0,
-        "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.minima),
+        "ridge_steps": sum(len(minimum.history) - 1 for minimum in outcome.ridge.minima),
         "models_fitted": sum(search.likelihood.fitted for search in searches),
-        "converged": int(refit_converged and all(converged)),
+        "converged": int(all(converged)),
     }

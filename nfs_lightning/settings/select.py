@@ -52,3 +52,7 @@ class SelectSettings(Settings):
     @property
     def quantiles(self) -> tuple[float, ...]:
         return self.quantile if isinstance(self.quantile, tuple) else (self.quantile,)
+
+    def bandwidth_for(self, rows: int) -> float:
+        """With the default, the bias of smoothing, of order h², falls faster than a standard error."""
+        return 3 / rows ** (1 / 3) if self.bandwidth == "auto" else self.bandwidth

@@ -118,3 +118,12 @@ def test_bad_input_names_its_cause():
         QuantileRidge(5).solve(x.where(x < 5, torch.nan), y)
     with pytest.raises(InputError, match="constant"):
         QuantileRidge(5).solve(x, y * 0)
+
+
+def test_select_ranks_by_the_modules_coefficients(select):
+    x, y = tensors(60, 90)
+    table = select(x.numpy(), y.numpy(), quantile=0.3).table
+    standardised = (x - x.mean(0)) / x.std(0, correction=0)
+    for standardise in True, False:
+        ridge = solved(standardised, y, quantile=0.3, standardise=standardise)
+        np.testing.assert_allclose(table["ridge_coef"], ridge.coef[:, 0], atol=1e-5)
