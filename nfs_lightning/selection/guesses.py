@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.data.columns import as_slice
-from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood, eliminate
+from nfs_lightning.selection.likelihood import COLLINEAR, ROUGH, Fit, QuantileLikelihood, eliminate
 from nfs_lightning.selection.products import gram, inner_products
 
 SHORTLIST = 40
@@ -48,6 +48,13 @@ class Scout:
         self._shortlists: dict[tuple[int, ...], list[int]] = {}
         self._members: list[int] = []
         self._unexplained: Tensor | None = None
+
+    def grown(self, fit: Fit, extra: int, stride: int) -> Fit:
+        """A rough fit with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
+        size = min(fit.size + extra, self.likelihood.capacity)
+        while fit.size < size and (joining := self.best(fit, min(stride, size - fit.size))):
+            fit = self.likelihood.fit([*fit.members, *joining], fit, ROUGH)
+        return fit
 
     def best(self, fit: Fit, count: int) -> list[int]:
         """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""

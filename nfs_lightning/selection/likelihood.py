@@ -17,6 +17,8 @@ from nfs_lightning.selection.sample import Sample
 
 TOLERANCE = 0.01
 """On a fit's summed loss, in bandwidths: about 0.02 on the scale of the statistic."""
+ROUGH = 1.0
+"""The tolerance of a fit that only guides a guess: of the order of what one useless variable gains."""
 LEAST_WINDOW = 12
 """The kernel covers at least this many rows, and two more for each base column."""
 LEAST_TAIL_ROWS = 5
@@ -43,6 +45,7 @@ class Fit:
     dispersion: float
     """mean ℓ′² / mean ℓ″, which tends to τ(1 − τ)/f(0): twice a drop in loss over this is χ² under the null."""
     hessian: Tensor
+    tolerance: float
     converged: bool
 
     @property
@@ -102,6 +105,8 @@ class QuantileLikelihood:
 
     def holding(self, columns: Tensor) -> Self:
         """The same likelihood with the leading standardised columns (n, r) in its base, up to a third of its room."""
+        if not columns.shape[1]:
+            return self
         other, base = copy(self), torch.cat([self.base, columns[:, : self.capacity // 3]], dim=1)
         other.base, other.fits = base[:, independent_columns(base)], {}
         return other
@@ -110,12 +115,12 @@ class QuantileLikelihood:
         """The base columns and the members (n, b + k), in double precision."""
         return self._columns(members, 0).T
 
-    def fit(self, members: Iterable[int] = (), near: Fit | None = None) -> Fit:
+    def fit(self, members: Iterable[int] = (), near: Fit | None = None, tolerance: float = TOLERANCE) -> Fit:
         """The fit of these candidates, started from that of a similar model, unless it is remembered."""
         members = tuple(members)
         key = frozenset(members)
-        if (fit := self.fits.pop(key, None)) is None:
-            fit, self.fitted = self.solve(members, near, TOLERANCE), self.fitted + 1
+        if (fit := self.fits.pop(key, None)) is None or fit.tolerance > tolerance:
+            fit, self.fitted = self.solve(members, fit or near, tolerance), self.fitted + 1
         self.fits[key] = fit
         if len(self.fits) > max(REMEMBERED_FITS, REMEMBERED_ROWS // self.rows):
             del self.fits[next(iter(self.fits))]
@@ -132,9 +137,8 @@ class QuantileLikelihood:
         variance = float(score @ (score / self.weights)) + 1e-6 * self.rows  # an exact fit has no score at all
         overfit = 1 - design.shape[1] / self.window
         dispersion = variance / float(hessian[0, 0]) / max(overfit, 0.1)
-        return Fit(
-            members, minimum.point, minimum.expansion.value, residual, score, dispersion, hessian, minimum.converged
-        )
+        point, loss = minimum.point, minimum.expansion.value
+        return Fit(members, point, loss, residual, score, dispersion, hessian, tolerance, minimum.converged)
 
     def statistic(self, smaller: Fit, larger: Fit) -> float:
         """The likelihood ratio for one more variable, with no row counting for more than its rank can show.

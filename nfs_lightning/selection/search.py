@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nfs_lightning.selection.guesses import Scout, best_among, deletion_order, wald_statistics
 from nfs_lightning.selection.inflation import Rows
-from nfs_lightning.selection.likelihood import Fit, QuantileLikelihood, likelihood_ratio
+from nfs_lightning.selection.likelihood import ROUGH, TOLERANCE, Fit, QuantileLikelihood, likelihood_ratio
 from nfs_lightning.selection.threshold import Threshold
 
 SMALL = 100
@@ -68,15 +68,12 @@ class Search:
         self._reprice(self.model)
         if is_small:
             crowd = best_among(self.likelihood, self.model, list(range(count)), count)
-        elif factors.shape[1]:
-            holding = Search(self.likelihood.holding(factors), self.threshold, self.rows, None)
-            crowd = holding._first_crowd(screened)
         else:
-            crowd = self._first_crowd(screened)
-        self._challenge(self._joined(self.model, crowd))
+            crowd = self._first_crowd(self.likelihood.holding(factors), screened)
+        self._challenge(self.likelihood.fit(crowd, self.model, ROUGH))
         while (
             self._review()
-            or self._challenge(self._grown(self.model, FEW, FEW))
+            or self._challenge(self._scout.grown(self.model, FEW, FEW))
             or (not is_small and self._challenge_deeply())
             or self._challenge_at_own_prices()
             or self._offer_best()
@@ -90,10 +87,10 @@ class Search:
             return self.likelihood.statistic(self._without(fit, [candidate]), fit)
         return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
 
-    def _first_crowd(self, screened: list[int]) -> list[int]:
-        count = min(FEW, self.likelihood.capacity)
-        best = best_among(self.likelihood, self.model, screened, count, self.threshold.inflations)
-        return list(self._grown(self._joined(self.model, best), OPENING - FEW, FEW).members)
+    def _first_crowd(self, likelihood: QuantileLikelihood, screened: list[int]) -> list[int]:
+        empty, costs = likelihood.fit(tolerance=ROUGH), self.threshold.inflations
+        best = best_among(likelihood, empty, screened, min(FEW, likelihood.capacity), costs)
+        return list(Scout(likelihood, costs).grown(likelihood.fit(best, empty, ROUGH), OPENING - FEW, FEW).members)
 
     def _offer(self, candidate: int) -> bool:
         """Add one variable if it passes the threshold. Returns whether it did."""
@@ -128,24 +125,30 @@ class Search:
         """Variables that share the signal evenly, or hide behind impostors, stand out only once most of them are in."""
         crowd = self.model
         for _ in range(ATTEMPTS):
-            crowd = self._grown(crowd, MANY, STRIDE)
+            crowd = self._scout.grown(crowd, MANY, STRIDE)
             if self._challenge(crowd):
                 return True
             if not self._beats(crowd, self.model, PROMISING):
                 break
-            crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2])
+            crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2], ROUGH)
         return False
 
     def _pruned(self, fit: Fit, most: int | None = None, trusting: bool = True) -> Fit:
-        """Backward deletion, until every member pays for itself and so does each group of the weakest."""
+        """Backward deletion, until every member pays for itself and so does each group of the weakest.
+
+        Rough fits send the hopeless away, and exact ones judge the rest. The model has been through this already.
+        """
         most = min(self.max_size, most or self.max_size)
         while fit.size:
             order, walds = deletion_order(fit, self.threshold.inflations)
             hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k, order[k]))
             if weak := max(next(hopeful, fit.size), fit.size - most):
                 trusted = max(fit.size // 2, STRIDE, int(self.likelihood.window) // 20)  # an overfit distorts the order
-                fit = self._without(fit, order[: min(weak, trusted)])
+                fit = self._without(fit, order[: min(weak, trusted)], ROUGH)
+                if set(fit.members) == set(self.model.members):
+                    break
                 continue
+            fit = self.likelihood.fit(fit.members, fit)
             smaller = self._without(fit, order[: self._best_cut(order, walds)])
             if self._beats(fit, smaller):
                 secure = self._secure(fit) if trusting else ()
@@ -154,7 +157,7 @@ class Search:
                     break
                 smaller = self._without(fit, [member])
             fit = smaller
-        return fit
+        return self.likelihood.fit(fit.members, fit)
 
     def _secure(self, fit: Fit) -> set[int]:
         """Those of the model's members that clearly pay for themselves in `fit` too."""
@@ -224,7 +227,7 @@ class Search:
         if not self.rows.serial:
             return False
         self._set_prices(np.ones_like(self.threshold.inflations))
-        fit, size = self._pruned(self._grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
+        fit, size = self._pruned(self._scout.grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
         while fit.size < size:
             self._reprice(fit)
             fit, size = self._pruned(fit), fit.size
@@ -232,18 +235,11 @@ class Search:
         self._reprice(self.model)
         return won
 
-    def _grown(self, fit: Fit, extra: int, stride: int) -> Fit:
-        """The model with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
-        size = min(fit.size + extra, self.likelihood.capacity)
-        while fit.size < size and (joining := self._scout.best(fit, min(stride, size - fit.size))):
-            fit = self._joined(fit, joining)
-        return fit
-
     def _joined(self, fit: Fit, joining: list[int]) -> Fit:
         return self.likelihood.fit([*fit.members, *joining], fit)
 
-    def _without(self, fit: Fit, leaving: list[int]) -> Fit:
-        return self.likelihood.fit([member for member in fit.members if member not in leaving], fit)
+    def _without(self, fit: Fit, leaving: list[int], tolerance: float = TOLERANCE) -> Fit:
+        return self.likelihood.fit([member for member in fit.members if member not in leaving], fit, tolerance)
 
     @property
     def _round(self) -> int:
