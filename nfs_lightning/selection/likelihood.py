@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nfs_lightning.inference.check_loss import KERNELS, smoothed_check_loss
 from nfs_lightning.inference.newton import Expansion, damped, minimise
-from nfs_lightning.selection.products import weighted_gram
+from nfs_lightning.selection.products import gram
 from nfs_lightning.selection.sample import Sample
 
 TOLERANCE = 0.01
@@ -193,9 +193,9 @@ class QuantileLikelihood:
         def hessian(damping: float) -> Tensor:
             curvature = self.kernel.density(scaled) / bandwidth
             torch.clamp(scaled, -5, 5, out=columns[-1])  # h acts like one more coefficient
-            gram = weighted_gram(columns, damped(curvature, residual, bandwidth, damping).mul_(self.weights))
-            gram[-1, -1].add_(target * (2 * barrier + damping) / bandwidth)
-            return gram
+            total = gram(columns, damped(curvature, residual, bandwidth, damping).mul_(self.weights))
+            total[-1, -1].add_(target * (2 * barrier + damping) / bandwidth)
+            return total
 
         value = float(residual @ score) + bandwidth * (excess + target * barrier)
         gradient = torch.full_like(point, excess - target * barrier)
@@ -231,5 +231,5 @@ def eliminate(
 
 def independent_columns(columns: Tensor) -> list[int]:
     """The positions of those standardised columns (n, k) that the columns before them do not explain."""
-    gram = columns.T @ columns / len(columns)
-    return [index for index, _ in eliminate(gram, gram.new_zeros(len(gram)), largest=True, floor=COLLINEAR)]
+    moments = gram(columns.T) / len(columns)
+    return [index for index, _ in eliminate(moments, moments.new_zeros(len(moments)), largest=True, floor=COLLINEAR)]

@@ -1,7 +1,7 @@
 """Products with a large matrix, which copy only a block of it at a time. They are in double precision if it is not."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import count, pairwise
 
 import torch
 from torch import Tensor
@@ -17,31 +17,27 @@ def blocks(matrix: Tensor, least: int = 1) -> tuple[Tensor, ...]:
     return matrix.split(max(BLOCK_CELLS[matrix.device.type] // max(matrix.shape[1], 1), least))
 
 
-def gram(matrix: Tensor) -> Tensor:
-    """AAᵀ (k, k) for A (k, m). Only one triangle is multiplied out."""
-    size = len(matrix)
+def gram(matrix: Tensor, weights: Tensor | None = None) -> Tensor:
+    """A diag(w) Aᵀ (k, k) for A (k, m) and any w (m,). Of a large one, only a triangle is multiplied out."""
+    if _is_one_block(matrix):
+        matrix = matrix.double()
+        return (matrix if weights is None else matrix * weights) @ matrix.T
+    size, parts = len(matrix), blocks(matrix.T, GRAM_DEPTH)
     total = matrix.new_zeros(size, size, dtype=torch.float64)
     edges = [*range(0, size, max(GRAM_BAND, size // 8)), size]
-    for block in _doubled(blocks(matrix.T, GRAM_DEPTH)):
+    for first, block in zip(count(0, len(parts[0])), _doubled(parts), strict=False):
+        weighted = block.T if weights is None else block.T * weights[first : first + len(block)]
         for start, end in pairwise(edges):
-            total[start:end, :end].addmm_(block.T[start:end], block[:, :end])
+            total[start:end, :end].addmm_(weighted[start:end], block[:, :end])
     for start, end in pairwise(edges[1:]):
         total[:start, start:end] = total[start:end, :start].T
     return total
 
 
-def weighted_gram(matrix: Tensor, weights: Tensor) -> Tensor:
-    """A diag(w) Aᵀ (k, k) for A (k, m) and w (m,) in double precision."""
-    if matrix.numel() <= BLOCK_CELLS[matrix.device.type]:
-        return (matrix * weights) @ matrix.T
-    total, parts = matrix.new_zeros(len(matrix), len(matrix)), blocks(matrix.T, GRAM_DEPTH)
-    for some, block in zip(weights.split(len(parts[0])), parts, strict=True):
-        total.addmm_(block.T * some, block)
-    return total
-
-
 def inner_products(matrix: Tensor, vectors: Tensor) -> Tensor:
     """Av (k, …) for A (k, m) and v (m, …)."""
+    if _is_one_block(matrix):
+        return matrix.double() @ vectors
     return torch.cat([block @ vectors for block in _doubled(blocks(matrix, 4))])
 
 
@@ -53,7 +49,11 @@ def combination(weights: Tensor, matrix: Tensor) -> Tensor:
     return total
 
 
+def _is_one_block(matrix: Tensor) -> bool:
+    return matrix.numel() <= BLOCK_CELLS[matrix.device.type]
+
+
 def _doubled(parts: tuple[Tensor, ...]) -> Iterator[Tensor]:
     """Each part in double precision, in one buffer that the next part overwrites."""
     buffer = torch.empty_like(parts[0], dtype=torch.float64)
-    return (buffer[: len(part)].copy_(part) for part in parts)
+    return (part if part.dtype == buffer.dtype else buffer[: len(part)].copy_(part) for part in parts)

@@ -22,7 +22,7 @@ def test_products_by_blocks_have_double_precision(shape):
     torch.testing.assert_close(products.gram(matrix), exact @ exact.T, **tolerances)
     torch.testing.assert_close(products.inner_products(matrix, right), exact @ right, **tolerances)
     torch.testing.assert_close(products.combination(left, matrix), left @ exact, **tolerances)
-    torch.testing.assert_close(products.weighted_gram(exact, right), exact * right @ exact.T, **tolerances)
+    torch.testing.assert_close(products.gram(exact, right), exact * right @ exact.T, **tolerances)
 
 
 @pytest.mark.parametrize("every", [1, 3])
