@@ -116,7 +116,7 @@ class QuantileLikelihood:
         return self._columns(members, 0).T
 
     def fit(self, members: Iterable[int] = (), near: Fit | None = None, tolerance: float = TOLERANCE) -> Fit:
-        """The fit of these candidates, started from that of a similar model, unless it is remembered."""
+        """The fit of these candidates, started from that of a similar model, unless one as close is remembered."""
         members = tuple(members)
         key = frozenset(members)
         if (fit := self.fits.pop(key, None)) is None or fit.tolerance > tolerance:
@@ -216,17 +216,15 @@ def eliminate(
     On a Gram matrix (k, k) and scores (k,) this is forward selection; on a covariance matrix and coefficients it is
     backward deletion. Pivots of at most `floor` are passed over. The arrays are tiny, so NumPy is the faster tool.
     """
-    remaining, entries = matrix.cpu().numpy().copy(), vector.cpu().numpy().copy()
-    diagonal = remaining.diagonal()
+    remaining = np.vstack([matrix.cpu().numpy(), vector.cpu().numpy()])
+    diagonal, entries = remaining.diagonal(), remaining[-1]
     while len(usable := (diagonal > floor).nonzero()[0]):
         values = entries[usable] ** 2 / diagonal[usable]
         worth = values if costs is None else values / costs[usable]
         best = worth.astype("float32").argmax() if largest else worth.argmin()  # rounding keeps twins in order
         pivot = int(usable[best])
         yield pivot, float(values[best])
-        multipliers = remaining[pivot] / diagonal[pivot]
-        entries -= multipliers * entries[pivot]
-        remaining -= multipliers[:, None] * remaining[pivot]
+        remaining -= remaining[:, pivot, None] * (remaining[pivot] / diagonal[pivot])
 
 
 def independent_columns(columns: Tensor) -> list[int]:

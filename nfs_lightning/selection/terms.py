@@ -129,5 +129,5 @@ def term_layout(candidates: Columns) -> tuple[np.ndarray, np.ndarray]:
         if name in candidates.names:
             n_levels[candidates.names.get_loc(name)] = len(levels)
     variable = np.repeat(np.arange(len(n_levels)), np.where(n_levels > 2, n_levels, 1))
-    within = np.arange(len(variable)) - np.searchsorted(variable, variable)
-    return variable, np.select([n_levels[variable] > 2, n_levels[variable] > 0], [within, 1], NUMERIC)
+    codes = np.arange(len(variable)) - np.searchsorted(variable, variable)
+    return variable, np.select([n_levels[variable] > 2, n_levels[variable] > 0], [codes, 1], NUMERIC)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from nfs_lightning.data.sparse_designs import simulate_sparse
 from nfs_lightning.inference.check_loss import fit_quantile
-from nfs_lightning.selection import likelihood, products, ridge_problem, search
+from nfs_lightning.selection import guesses, likelihood, products, ridge_problem, search
 from nfs_lightning.selection.terms import fenced, fences
 
 
@@ -71,3 +72,23 @@ def test_trusting_secure_members_saves_fits_and_changes_no_step(select, monkeypa
     assert trusting.selected == exact.selected == list(range(24))
     assert trusting.path[["round", "variable"]].value_counts().equals(exact.path[["round", "variable"]].value_counts())
     assert trusting.diagnostics["models_fitted"] < exact.diagnostics["models_fitted"]
+
+
+@pytest.mark.parametrize("design", ["autoregressive", "factor", "hidden"])
+def test_rough_fits_of_crowds_change_no_choice_and_no_statistic(select, monkeypatch, design):
+    data = simulate_sparse(200, 600, design, "t2", seed=0)
+    rough = select(data.x, data.y)
+    for module in search, guesses:
+        monkeypatch.setattr(module, "ROUGH", likelihood.TOLERANCE)
+    exact = select(data.x, data.y)
+    assert rough.selected == exact.selected == data.active
+    assert rough.path["variable"].tolist() == exact.path["variable"].tolist()
+    np.testing.assert_allclose(rough.path["statistic"], exact.path["statistic"], rtol=0.02)
+
+
+def test_with_nothing_selected_the_intercept_is_the_sample_quantile(select, frame):
+    y = np.random.default_rng(1).standard_t(3, 150)
+    result, level = select(frame[0], y, quantile=0.25), np.quantile(y, 0.25, method="inverted_cdf")
+    assert not result.selected
+    assert result.intercept == pytest.approx(level)
+    assert result.fit["covariates_only"].item() == pytest.approx(np.mean((y - level) * (0.25 - (y < level))))
