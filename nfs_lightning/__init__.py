@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
     from nfs_lightning.screening.tester import ScreeningTester as ScreeningTester
     from nfs_lightning.screening.trunk_net import TrunkNet as TrunkNet
-    from nfs_lightning.selection.result import SelectResult as SelectResult
     from nfs_lightning.selection.ridge import QuantileRidge as QuantileRidge
+    from nfs_lightning.selection.select_result import SelectResult as SelectResult
     from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
     from nfs_lightning.settings.select import SelectSettings as SelectSettings
 
@@ -41,7 +41,7 @@ _EXPORTS = {
     "errors": ["InputError"],
     "estimators": ["ScreenSelector", "QuantileSelector"],
     "screening.screen_result": ["ScreenResult"],
-    "selection.result": ["SelectResult"],
+    "selection.select_result": ["SelectResult"],
     "settings.screen": ["ScreenSettings"],
     "settings.select": ["SelectSettings"],
     "data.reading": ["read_table"],

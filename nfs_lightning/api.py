@@ -33,9 +33,9 @@ from nfs_lightning.screening.many.many_result import ManyResult
 from nfs_lightning.screening.method import run_screen
 from nfs_lightning.screening.retest import run_retest
 from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.selection import result as selection
+from nfs_lightning.selection import select_result as selection
 from nfs_lightning.selection.procedure import run_select
-from nfs_lightning.selection.result import SelectResult
+from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 from nfs_lightning.settings.run import DeviceSettings, RetestSettings

@@ -14,7 +14,7 @@ def predict(request: Request) -> str:
     """CSV text: each row's label, and its prediction at each of the model's quantiles."""
     data = read_table(request.values["data"], **request.keywords(ReadingSettings))
     from nfs_lightning.runtime.checkpoint import load_checkpoint
-    from nfs_lightning.selection.result import SCHEMA
+    from nfs_lightning.selection.select_result import SCHEMA
 
     model = load_checkpoint(Path(request.values["checkpoint"]).expanduser(), SCHEMA)
     columns = [f"quantile_{quantile:g}" for quantile in model.settings.quantiles]

@@ -14,10 +14,10 @@ from nfs_lightning.inference.check_loss import require_rows_beyond
 from nfs_lightning.selection.inflation import Rows
 from nfs_lightning.selection.likelihood import LEAST_TAIL_ROWS, QuantileLikelihood, independent_columns
 from nfs_lightning.selection.refit import Model, Refit
-from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.selection.ridge_problem import RidgeProblem
 from nfs_lightning.selection.sample import Sample, robustly_scaled
 from nfs_lightning.selection.search import Search
+from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.selection.splitting import Splitter, judge
 from nfs_lightning.selection.summary import Outcome, summarise, with_halves
 from nfs_lightning.selection.terms import read_terms, term_layout

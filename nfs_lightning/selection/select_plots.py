@@ -18,7 +18,7 @@ from nfs_lightning.reporting.charts import (
 )
 
 if TYPE_CHECKING:
-    from nfs_lightning.selection.result import SelectResult
+    from nfs_lightning.selection.select_result import SelectResult
 
 NAMED = 20
 ACTIONS: dict[str, tuple[Kind, str]] = {

@@ -18,9 +18,9 @@ from nfs_lightning.selection.likelihood import COLLINEAR, LEAST_TAIL_ROWS
 from nfs_lightning.selection.prediction import ModelTerm
 from nfs_lightning.selection.products import blocks, inner_products
 from nfs_lightning.selection.refit import Model, Refit
-from nfs_lightning.selection.result import SelectResult
 from nfs_lightning.selection.ridge_problem import RidgeSolution
 from nfs_lightning.selection.search import Search
+from nfs_lightning.selection.select_result import SelectResult
 from nfs_lightning.selection.splitting import Half, honest_limits
 from nfs_lightning.selection.terms import NUMERIC, Terms
 from nfs_lightning.settings.select import SelectSettings

@@ -7,7 +7,7 @@ import pytest
 from nfs_lightning.data.sparse_designs import simulate_sparse
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.checkpoint import load_checkpoint
-from nfs_lightning.selection.result import SCHEMA
+from nfs_lightning.selection.select_result import SCHEMA
 
 
 def test_table_is_in_input_order_and_ranked_by_ridge_size(select, frame):

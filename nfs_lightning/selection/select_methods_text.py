@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nfs_lightning.data.phrases import counted, quoted
 
 if TYPE_CHECKING:
-    from nfs_lightning.selection.result import SelectResult
+    from nfs_lightning.selection.select_result import SelectResult
 
 SEARCHES = {
     "sequential": "A sequential search, in which variables enter, compete and leave,",

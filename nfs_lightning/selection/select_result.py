@@ -16,8 +16,8 @@ from nfs_lightning.reporting.charts import Plot
 from nfs_lightning.reporting.results import Result, named, with_content
 from nfs_lightning.runtime.checkpoint import Schema, State, save_checkpoint
 from nfs_lightning.selection import select_plots
-from nfs_lightning.selection.methods_text import methods_text
 from nfs_lightning.selection.prediction import ModelTerm, covariate_values, variable_values
+from nfs_lightning.selection.select_methods_text import methods_text
 from nfs_lightning.settings.select import SelectSettings
 
 if TYPE_CHECKING:
