@@ -6,13 +6,11 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from nfs_lightning.data.columns import as_slice
+from nfs_lightning.selection.guesses import Scout, best_among, deletion_order, wald_statistics
 from nfs_lightning.selection.inflation import Rows
-from nfs_lightning.selection.likelihood import COLLINEAR, Fit, QuantileLikelihood, eliminate, likelihood_ratio
-from nfs_lightning.selection.products import gram, inner_products
+from nfs_lightning.selection.likelihood import ROUGH, TOLERANCE, Fit, QuantileLikelihood, likelihood_ratio
 from nfs_lightning.selection.threshold import Threshold
 
 SMALL = 100
@@ -27,9 +25,6 @@ SECURE = 1.5
 """A member whose Wald statistic is this multiple of the threshold is not tested exactly again until the end."""
 PROMISING, ATTEMPTS = 0.45, 3
 """A crowd that loses, yet earns this share of its price, has done better than chance does: its better half regrows."""
-SHORTLIST = 40
-"""Cheap scores guess which variables should join or leave a model, among this many. Exact fits decide."""
-SINGLE_PRECISION = 1e-6
 
 
 class Step(NamedTuple):
@@ -73,15 +68,12 @@ class Search:
         self._reprice(self.model)
         if is_small:
             crowd = best_among(self.likelihood, self.model, list(range(count)), count)
-        elif factors.shape[1]:
-            holding = Search(self.likelihood.holding(factors), self.threshold, self.rows, None)
-            crowd = holding._first_crowd(screened)
         else:
-            crowd = self._first_crowd(screened)
-        self._challenge(self._joined(self.model, crowd))
+            crowd = self._first_crowd(self.likelihood.holding(factors), screened)
+        self._challenge(self.likelihood.fit(crowd, self.model, ROUGH))
         while (
             self._review()
-            or self._challenge(self._grown(self.model, FEW, FEW))
+            or self._challenge(self._scout.grown(self.model, FEW, FEW))
             or (not is_small and self._challenge_deeply())
             or self._challenge_at_own_prices()
             or self._offer_best()
@@ -95,10 +87,10 @@ class Search:
             return self.likelihood.statistic(self._without(fit, [candidate]), fit)
         return self.likelihood.statistic(fit, self._joined(fit, best_among(self.likelihood, fit, [candidate], 1)))
 
-    def _first_crowd(self, screened: list[int]) -> list[int]:
-        count = min(FEW, self.likelihood.capacity)
-        best = best_among(self.likelihood, self.model, screened, count, self.threshold.inflations)
-        return list(self._grown(self._joined(self.model, best), OPENING - FEW, FEW).members)
+    def _first_crowd(self, likelihood: QuantileLikelihood, screened: list[int]) -> list[int]:
+        empty, costs = likelihood.fit(tolerance=ROUGH), self.threshold.inflations
+        best = best_among(likelihood, empty, screened, min(FEW, likelihood.capacity), costs)
+        return list(Scout(likelihood, costs).grown(likelihood.fit(best, empty, ROUGH), OPENING - FEW, FEW).members)
 
     def _offer(self, candidate: int) -> bool:
         """Add one variable if it passes the threshold. Returns whether it did."""
@@ -133,24 +125,30 @@ class Search:
         """Variables that share the signal evenly, or hide behind impostors, stand out only once most of them are in."""
         crowd = self.model
         for _ in range(ATTEMPTS):
-            crowd = self._grown(crowd, MANY, STRIDE)
+            crowd = self._scout.grown(crowd, MANY, STRIDE)
             if self._challenge(crowd):
                 return True
             if not self._beats(crowd, self.model, PROMISING):
                 break
-            crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2])
+            crowd = self._without(crowd, deletion_order(crowd, self.threshold.inflations)[0][: crowd.size // 2], ROUGH)
         return False
 
     def _pruned(self, fit: Fit, most: int | None = None, trusting: bool = True) -> Fit:
-        """Backward deletion, until every member pays for itself and so does each group of the weakest."""
+        """Backward deletion, until every member pays for itself and so does each group of the weakest.
+
+        Rough fits send the hopeless away, and exact ones judge the rest. The model has been through this already.
+        """
         most = min(self.max_size, most or self.max_size)
         while fit.size:
             order, walds = deletion_order(fit, self.threshold.inflations)
             hopeful = (k for k, wald in enumerate(walds) if wald > HOPELESS * self.threshold(fit.size - k, order[k]))
             if weak := max(next(hopeful, fit.size), fit.size - most):
                 trusted = max(fit.size // 2, STRIDE, int(self.likelihood.window) // 20)  # an overfit distorts the order
-                fit = self._without(fit, order[: min(weak, trusted)])
+                fit = self._without(fit, order[: min(weak, trusted)], ROUGH)
+                if set(fit.members) == set(self.model.members):
+                    break
                 continue
+            fit = self.likelihood.fit(fit.members, fit)
             smaller = self._without(fit, order[: self._best_cut(order, walds)])
             if self._beats(fit, smaller):
                 secure = self._secure(fit) if trusting else ()
@@ -159,11 +157,11 @@ class Search:
                     break
                 smaller = self._without(fit, [member])
             fit = smaller
-        return fit
+        return self.likelihood.fit(fit.members, fit)
 
     def _secure(self, fit: Fit) -> set[int]:
         """Those of the model's members that clearly pay for themselves in `fit` too."""
-        walds = zip(fit.members, (fit.slopes.square() / _covariance(fit).diagonal()).tolist(), strict=True)
+        walds = wald_statistics(fit).items()
         return {j for j, wald in walds if j in self.model.members and wald > SECURE * self.threshold(fit.size, j)}
 
     def _best_cut(self, order: list[int], walds: list[float]) -> int:
@@ -229,7 +227,7 @@ class Search:
         if not self.rows.serial:
             return False
         self._set_prices(np.ones_like(self.threshold.inflations))
-        fit, size = self._pruned(self._grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
+        fit, size = self._pruned(self._scout.grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
         while fit.size < size:
             self._reprice(fit)
             fit, size = self._pruned(fit), fit.size
@@ -237,85 +235,12 @@ class Search:
         self._reprice(self.model)
         return won
 
-    def _grown(self, fit: Fit, extra: int, stride: int) -> Fit:
-        """The model with up to `extra` more variables, whatever their statistics, added `stride` at a time."""
-        size = min(fit.size + extra, self.likelihood.capacity)
-        while fit.size < size and (joining := self._scout.best(fit, min(stride, size - fit.size))):
-            fit = self._joined(fit, joining)
-        return fit
-
     def _joined(self, fit: Fit, joining: list[int]) -> Fit:
         return self.likelihood.fit([*fit.members, *joining], fit)
 
-    def _without(self, fit: Fit, leaving: list[int]) -> Fit:
-        return self.likelihood.fit([member for member in fit.members if member not in leaving], fit)
+    def _without(self, fit: Fit, leaving: list[int], tolerance: float = TOLERANCE) -> Fit:
+        return self.likelihood.fit([member for member in fit.members if member not in leaving], fit, tolerance)
 
     @property
     def _round(self) -> int:
         return self.path[-1].round + 1 if self.path else 1
-
-
-def best_among(
-    likelihood: QuantileLikelihood, fit: Fit, pool: list[int], count: int, costs: np.ndarray | None = None
-) -> list[int]:
-    """Up to `count` of `pool`, each with the best score for its cost, given the model and those before it."""
-    return _forward(likelihood.candidates, _directions(likelihood.design(fit.members), fit), pool, count, costs)
-
-
-def _directions(design: Tensor, fit: Fit) -> Tensor:
-    """An orthonormal basis of `design` (n, k), and last what that leaves of the scores, as rows (k + 1, n)."""
-    directions = design.new_empty(design.shape[1] + 1, len(design))
-    basis, _ = torch.linalg.qr(design, out=(directions[:-1].T, design.new_empty(0)))
-    torch.addmv(fit.score, basis, fit.score @ basis, alpha=-1, out=directions[-1])
-    return directions
-
-
-def _forward(
-    candidates: Tensor, directions: Tensor, pool: list[int], count: int, costs: np.ndarray | None
-) -> list[int]:
-    pool = sorted(pool)
-    columns = candidates.T[as_slice(np.array(pool, dtype=int))]
-    products = inner_products(columns, directions.T)
-    explained, floor = products[:, :-1], COLLINEAR * len(candidates)
-    own = gram(columns).addmm_(explained, explained.T, alpha=-1)
-    order = eliminate(own, products[:, -1], largest=True, floor=floor, costs=None if costs is None else costs[pool])
-    return [pool[index] for _, (index, _) in zip(range(count), order, strict=False)]
-
-
-class Scout:
-    """Scores every candidate against a model. While the model only grows, each member's share is measured once."""
-
-    def __init__(self, likelihood: QuantileLikelihood, costs: np.ndarray) -> None:
-        self.likelihood, self.costs = likelihood, costs
-        self._shortlists: dict[tuple[int, ...], list[int]] = {}
-        self._members: list[int] = []
-        self._unexplained: Tensor | None = None
-
-    def best(self, fit: Fit, count: int) -> list[int]:
-        """Up to `count` outsiders, from all the candidates, whose own parts best match the model's scores."""
-        if fit.members in self._shortlists:
-            return best_among(self.likelihood, fit, self._shortlists[fit.members], count, self.costs)
-        candidates, measured = self.likelihood.candidates, self.likelihood.base.shape[1] + len(self._members)
-        if self._unexplained is None or not set(self._members) <= set(fit.members):
-            self._members, self._unexplained, measured = [], candidates.new_ones(candidates.shape[1]), 1
-        self._members += [member for member in fit.members if member not in self._members]
-        directions = _directions(self.likelihood.design(self._members), fit)
-        squares = (directions[measured:].to(candidates) @ candidates).square_()  # single precision serves a guess
-        self._unexplained.sub_(squares[:-1].sum(0), alpha=1 / len(candidates))
-        costs = torch.from_numpy(self.costs).to(squares)
-        strength = squares[-1] / self._unexplained.clamp(min=SINGLE_PRECISION) / costs
-        shortlist = self._shortlists[fit.members] = strength.topk(min(SHORTLIST, len(strength))).indices.tolist()
-        return _forward(candidates, directions, shortlist, count, self.costs)
-
-
-def _covariance(fit: Fit) -> Tensor:
-    """Of the members' slopes, (k, k)."""
-    inside = slice(-1 - fit.size, -1)
-    return torch.linalg.inv_ex(fit.hessian).inverse[inside, inside] * fit.dispersion
-
-
-def deletion_order(fit: Fit, costs: np.ndarray) -> tuple[list[int], list[float]]:
-    """The members, weakest for its cost first, and each one's Wald statistic once those before it have left."""
-    order = dict(eliminate(_covariance(fit), fit.slopes, largest=False, costs=costs[list(fit.members)]))
-    unresolved = [member for index, member in enumerate(fit.members) if index not in order]
-    return unresolved + [fit.members[index] for index in order], [0.0] * len(unresolved) + list(order.values())
