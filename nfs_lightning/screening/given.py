@@ -32,8 +32,7 @@ class Given:
     """Whether the factors leave out what the response itself does to the columns."""
     advice: ClassVar[str] = (
         "Variables that act together as a factor are not findings. If the response moves many of them, as a disease "
-        "does genes, set given to confounders. Or read the factors' leading variables. For a number, select gives a "
-        "model."
+        "does genes, set given to confounders. Or read the factors' leading variables, or use select to model a number."
     )
 
     def n_factors(self, settings: ScreenSettings) -> int | Literal["auto"]:
@@ -57,8 +56,8 @@ class GivenOthers(Given):
     kind, phrases, separates_signals = "others", ("all the other variables",), True
     trunks_at_once = 7
     advice = (
-        "Variables that can stand in for each other are not findings. Set n_factors to 0 to test each variable "
-        "by itself. For a number, select gives a short model."
+        "Variables that can stand in for each other are not findings. Use select for a short model of a number, or "
+        "set n_factors to 0 to test each variable by itself."
     )
 
     def n_factors(self, settings: ScreenSettings) -> int:

@@ -45,14 +45,16 @@ class Rows:
         return [cause for cause, holds in present.items() if holds]
 
     def dependence(self, design: Tensor, fit: Fit) -> Dependence:
-        """The model of a fit's scores. Like `design` (n, k) in its basis, they count by the roots of the weights."""
-        scales = self.sample.weights.sqrt()
-        basis = torch.linalg.qr(design * scales[:, None]).Q
-        parts = fit.score / scales, basis, torch.full_like(scales, self.sample.kept)
+        """The model of the scores of a fit on `design` (n, k)."""
+        parts = self._parts(design, fit)
         if self.sample.clusters is not None:
             return Clusters(*parts, self.sample.clusters)
         series, evidence = TimeSeries.fit(*parts) if self.serial else (None, 0.0)
         return series if series and evidence > 0 else Dependence(*parts)
+
+    def serial_gain(self, likelihood: QuantileLikelihood, fit: Fit) -> float:
+        """What an autoregression of a fit's scores would add to it, on the χ² scale and net of BIC's penalty."""
+        return max(TimeSeries.fit(*self._parts(likelihood.design(fit.members), fit))[1], 0.0)
 
     def widening(self, dependence: Dependence, features: Tensor) -> tuple[Tensor, Tensor]:
         """For unit `features` (B, n), each score's variance over that on independent rows, and its degrees of freedom.
@@ -85,3 +87,9 @@ class Rows:
         if fit.size:
             factors[list(fit.members)] = inflation(torch.linalg.pinv(design * scales[:, None])[-fit.size :])
         return factors.cpu().numpy()
+
+    def _parts(self, design: Tensor, fit: Fit) -> tuple[Tensor, Tensor, Tensor]:
+        """What a `Dependence` is built from. The scores and the design's basis count by the roots of the weights."""
+        scales = self.sample.weights.sqrt()
+        basis = torch.linalg.qr(design * scales[:, None]).Q
+        return fit.score / scales, basis, torch.full_like(scales, self.sample.kept)

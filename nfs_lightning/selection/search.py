@@ -222,18 +222,26 @@ class Search:
         """A persistent variable that matters makes the scores persistent while it is out, and so raises its own price.
 
         So the best of a crowd, chosen as if rows were independent, may set the prices themselves, and again whenever
-        some leave. They are few, as enough useless variables would fit any dependence away.
+        some leave. Useless variables can fit dependence away too, but never as well as an autoregression does. So the
+        challenger must also beat the model when each of them is credited with the autoregression of its scores.
         """
         if not self.rows.serial:
             return False
         self._set_prices(np.ones_like(self.threshold.inflations))
+        plain = self.threshold
         fit, size = self._pruned(self._scout.grown(self.model, MANY, STRIDE), self.model.size + OPENING), math.inf
         while fit.size < size:
             self._reprice(fit)
             fit, size = self._pruned(fit), fit.size
-        won = self._challenge(fit)
+        won = frozenset(fit.members) not in self._held and self._beats_serially(fit, plain) and self._challenge(fit)
         self._reprice(self.model)
         return won
+
+    def _beats_serially(self, challenger: Fit, plain: Threshold) -> bool:
+        new, old = (
+            self.rows.serial_gain(self.likelihood, fit) - plain.total(fit.members) for fit in (challenger, self.model)
+        )
+        return likelihood_ratio(self.model, challenger) + new > old
 
     def _joined(self, fit: Fit, joining: list[int]) -> Fit:
         return self.likelihood.fit([*fit.members, *joining], fit)

@@ -37,6 +37,12 @@ def test_persistent_causes_do_not_price_themselves_out(procedure, causes):
     assert nfs.select(x, y, procedure=procedure, alpha=0.001).selected == list(range(causes))
 
 
+def test_a_crowd_of_persistent_columns_cannot_stand_for_the_noises_own_persistence():
+    rng = np.random.default_rng(0)
+    runs = (nfs.select(persistent(rng, 0.9, 100, 1000), persistent(rng, 0.9, 100, 1)[:, 0]) for _ in range(100))
+    assert sum(bool(result.selected) for result in runs) <= 3
+
+
 def test_a_white_cause_does_not_pay_for_persistent_columns():
     rng = np.random.default_rng(2)
     x = np.c_[rng.standard_normal((400, 20)), persistent(rng, 0.95, 400, 100)]
