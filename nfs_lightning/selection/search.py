@@ -238,10 +238,13 @@ class Search:
         return won
 
     def _beats_serially(self, challenger: Fit, plain: Threshold) -> bool:
-        new, old = (
-            self.rows.serial_gain(self.likelihood, fit) - plain.total(fit.members) for fit in (challenger, self.model)
-        )
-        return likelihood_ratio(self.model, challenger) + new > old
+        """An autoregression's gain is n times a log ratio of variances, so the fits' own spreads are put likewise."""
+
+        def worth(fit: Fit) -> float:
+            by_spread = -2 * self.likelihood.rows * math.log(fit.dispersion)
+            return by_spread + self.rows.serial_gain(self.likelihood, fit) - plain.total(fit.members)
+
+        return worth(challenger) > worth(self.model)
 
     def _joined(self, fit: Fit, joining: list[int]) -> Fit:
         return self.likelihood.fit([*fit.members, *joining], fit)
