@@ -53,6 +53,12 @@ class Columns:
         self._check(values, positions)
         return values
 
+    def read_as_rows(self, positions: np.ndarray) -> np.ndarray:
+        """Likewise, but as a contiguous copy (k, n). A few columns of a tall array are then gathered only once."""
+        values = np.array(self.reader(self.stored_rows, self.stored_columns[positions]).T, np.float64, order="C")
+        self._check(values.T, positions)
+        return values
+
     def take_rows(self, positions: np.ndarray | slice) -> Self:
         ids = None if self.ids is None else self.ids[positions]
         all_rows = self.stored_rows if self.all_rows is None else self.all_rows

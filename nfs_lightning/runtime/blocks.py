@@ -73,7 +73,7 @@ def standardise(values: Tensor) -> Block:
 
 
 def read_block(columns: Columns, positions: np.ndarray, device: torch.device) -> Block:
-    return standardise(torch.from_numpy(columns.read(positions)).to(device).T.contiguous())
+    return standardise(torch.from_numpy(columns.read_as_rows(positions)).to(device))
 
 
 def at_rows(values: Tensor, rows: Rows) -> Tensor:

@@ -162,7 +162,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     def sample(self) -> Tensor:
         """Some columns (·, n) that stand for them all, with NaN in gaps."""
         places = self.factors.representative(sample_size(len(self.rows)))
-        return torch.tensor(self.candidates.read(places).T, device=self.share.device)
+        return torch.from_numpy(self.candidates.read_as_rows(places)).to(self.share.device)
 
     @cached_property
     def design(self) -> Design:

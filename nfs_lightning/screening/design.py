@@ -30,6 +30,8 @@ class Modifiers(NamedTuple):
     """Standardised float32 (q, n)."""
     names: tuple[str, ...]
     n_single: int
+    products: Tensor
+    """Their Gram matrix, (q, q)."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class Design:
         products = tamed(singles[[a for a, _ in pairs]] * singles[[b for _, b in pairs]], 1.5)
         names = [self.names[place] for place in chosen]
         names += [f"{names[a]} × {names[b]}" for a, b in pairs]
-        return Modifiers(torch.cat([singles, products]).float(), tuple(names), len(chosen))
+        values = torch.cat([singles, products]).float()
+        return Modifiers(values, tuple(names), len(chosen), values @ values.T)
 
     @property
     def leading_factors(self) -> list[int]:

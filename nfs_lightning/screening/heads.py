@@ -127,7 +127,7 @@ class SolvedHead(Head):
         places = torch.arange(layout.size, device=inverse.device)
         curves, squares = torch.cat([places[layout.own], places[layout.measured]]), slopes @ slopes.mT
         of_curves = (squares * covariance[:, curves[:, None], curves]).sum((1, 2))
-        of_modifiers = (covariance[:, layout.modified, layout.modified] * (modifiers @ modifiers.T)).sum((1, 2))
+        of_modifiers = (covariance[:, layout.modified, layout.modified] * features.modifiers.products).sum((1, 2))
         noise = of_curves + of_modifiers * squares[:, 0, 0] / modifiers.shape[1]
         sums = features.slope_sums(self.bandwidth)
         noise /= torch.linalg.vecdot(moments(covariance, sums), sums).sqrt()

@@ -54,6 +54,7 @@ class PaperTest:
         step = (dot(y - regression.values) / dot(score.values).clamp(min=1e-20))[..., None]
         return Fit(regression.values + step * score.values, regression.slopes + step * score.slopes)
 
+    @torch.no_grad()
     def statistics(
         self,
         regression: Fit,
@@ -74,7 +75,7 @@ class PaperTest:
             if rows is None
             else rows.variances(score.values[:, None], errors)[:, 0]
         )
-        truncated = torch.tanh(fit.slopes / self.truncation).mul_(inside)
+        truncated = (fit.slopes / self.truncation).tanh_().mul_(inside)
         scale = self.truncation * (torch.ones_like(variance) if tilt_scale is None else tilt_scale)[..., None]
         unit = self.truncation / (scale * variance.sqrt().clamp(min=1e-20)[..., None])
         both_signs = {t: _tilted_sums(t * scale * truncated) * unit / t for t in {self.fixed_tilt, *self.tilts}}
@@ -106,6 +107,6 @@ class PaperTest:
 
 
 def _tilted_sums(exponents: Tensor) -> Tensor:
-    """Σ(eᶻ − 1) and Σ(1 − e⁻ᶻ), (…, 2), for `exponents` z (…, n)."""
-    rises = (powers := exponents.exp()) - 1
-    return torch.stack([rises.sum(-1), (rises / powers).sum(-1)], -1)
+    """Σ(eᶻ − 1) and Σ(1 − e⁻ᶻ), (…, 2), for `exponents` z (…, n), which are overwritten."""
+    rises = (powers := exponents.exp_()) - 1
+    return torch.stack([rises.sum(-1), rises.div_(powers).sum(-1)], -1)

@@ -1,6 +1,6 @@
 """A block of variables as every response sees them: their own parts, their normal scores, and what kind each is."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -114,7 +114,7 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
     )
     (ordered, order), ranks = _sorted(values), torch.arange(n, device=values.device, dtype=torch.float32)
     count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True).float()
-    scores, tied_share = _quantiles(ranks, n).repeat(len(values), 1), ranks.new_zeros(len(values))
+    scores, tied_share = _untied_scores(n).to(ranks).repeat(len(values), 1), ranks.new_zeros(len(values))
     rises = ordered.diff()
     uneven = (~(rises.amin(1) > 0) | (count[:, 0] < n)).nonzero()[:, 0]
     if len(uneven):
@@ -125,6 +125,11 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
         scores[uneven] = _quantiles((first + last) / 2, count).masked_fill_(absent, 0)
         tied_share[uneven] = (last - first).masked_fill_(absent, 0).sum(1) / count[:, 0].clamp(min=1) ** 2
     return torch.empty_like(scores).scatter_(1, order, scores), tied_share
+
+
+@lru_cache(1)
+def _untied_scores(n: int) -> Tensor:
+    return _quantiles(torch.arange(n, dtype=torch.float32), n)
 
 
 def _quantiles(ranks: Tensor, count: Tensor | int) -> Tensor:
