@@ -21,6 +21,8 @@ from nfs_lightning.settings.run import DeviceSettings, started_processes
 Value = TypeVar("Value")
 LONGEST_WAIT = timedelta(days=20)
 """For the leader to finish a step alone. A process that dies is noticed at once, since its connections close."""
+_launches: list[Fabric] = []
+"""Every one so far. The first holds the processes, which the later ones only join."""
 
 
 class Team(Share):
@@ -111,19 +113,20 @@ def launch(job: Callable[[Team], Value], settings: DeviceSettings) -> Value:
         strategy = DDPStrategy(cluster_environment=environment, timeout=LONGEST_WAIT)
         devices, nodes = (started, 1) if started > 1 else (settings.devices, settings.num_nodes)
         fabric = Fabric(accelerator="cpu", strategy=strategy, devices=devices, num_nodes=nodes)
+        _launches.append(fabric)
         try:
             return fabric.launch(lambda fabric: job(FabricTeam(fabric, device)))
         except (KeyboardInterrupt, SystemExit):
-            _dismiss(fabric)
+            _dismiss()
             raise
         finally:
             torch.set_num_threads(threads)
 
 
-def _dismiss(fabric: Fabric) -> None:
+def _dismiss() -> None:
     """End the processes that this one started, which would otherwise fail with a traceback each."""
-    children = getattr(fabric.strategy.launcher, "procs", [])
-    while children:
-        children.pop().kill()  # off Lightning's list first, or its watchdog would answer by killing this process
+    for fabric in _launches:
+        while children := getattr(fabric.strategy.launcher, "procs", []):
+            children.pop().kill()  # off Lightning's list first, or its watchdog would answer by killing this process
     if distributed.is_initialized():
         distributed.destroy_process_group()  # threads that it leaves running can abort the interpreter's exit
