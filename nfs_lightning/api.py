@@ -117,7 +117,10 @@ def screen(
     held = {"condition_on": condition_on, "cluster": cluster, "absorb": absorb, "weights": weights, "event": event}
     dataset = _dataset(X, y, reading, annotations=annotations, **held)
     job = Job(learners=learners, groups=as_groups(groups, X, dataset.candidates.names), pairs=list(pairs))
-    work = partial(run_screen, dataset, chosen, projection=projection, unlabelled=unlabelled, resume_dir=resume_dir)
+
+    def work(job: Job) -> Iterator[Result]:
+        return run_screen(dataset, chosen, job, projection=projection, unlabelled=unlabelled, resume_dir=resume_dir)
+
     where = DeviceSettings(accelerator, devices, num_nodes)
     return _run(work, job, where, logger, progress, dataset.responses.shape[1])
 
