@@ -142,14 +142,16 @@ class TimeSeries(Dependence):
     coefficients: tuple[float, ...]
     restored: float = 1.0
     """As in `Autoregression`."""
+    has_spells: bool = True
+    """Whether the noise can be larger for a while."""
 
     kind = "serial"
 
     @classmethod
-    def fit(cls, residual: Tensor, basis: Tensor, kept: Tensor) -> tuple[Self, float]:
+    def fit(cls, residual: Tensor, basis: Tensor, kept: Tensor, has_spells: bool = True) -> tuple[Self, float]:
         """The model, and twice the log likelihood that it gains over independent rows, less BIC's penalty."""
         coefficients, evidence, restored = fit_autoregression(residual, basis)
-        return cls(residual, basis, kept, coefficients, restored), evidence
+        return cls(residual, basis, kept, coefficients, restored, has_spells), evidence
 
     @property
     def facts(self) -> dict[str, float]:
@@ -157,10 +159,10 @@ class TimeSeries(Dependence):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {"coefficients": self.coefficients, "restored": self.restored}
+        return {"coefficients": self.coefficients, "restored": self.restored, "has_spells": self.has_spells}
 
     def refitted(self, residual: Tensor, basis: Tensor, kept: Tensor) -> Self:
-        return self.fit(residual, basis, kept)[0]
+        return self.fit(residual, basis, kept, self.has_spells)[0]
 
     def innovations(self, errors: Tensor) -> Tensor:
         """Of the noise that generalised least squares finds behind the `errors`."""
@@ -185,10 +187,15 @@ class TimeSeries(Dependence):
         """The scores ψR take up the innovations with the weights Lᵀψ.
 
         Each innovation's square is averaged with its neighbours', which are far steadier and still follow a volatility
-        that comes in spells. A quarter is left to the row itself, so that two outliers that meet prove little.
+        that comes in spells; or, with no spells, with all. A quarter is left to the row itself, so that two outliers
+        that meet prove little.
         """
         squares = self.innovations(errors).square().view(-1, 1, errors.shape[-1])
-        nearby = torch.nn.functional.avg_pool1d(squares, 2 * SPELL + 1, 1, SPELL, count_include_pad=False)
+        nearby = (
+            torch.nn.functional.avg_pool1d(squares, 2 * SPELL + 1, 1, SPELL, count_include_pad=False)
+            if self.has_spells
+            else squares[..., len(self.coefficients) :].mean(-1, keepdim=True)
+        )
         return self._filter(features, self._transfer.conj()) * squares.lerp(nearby, 0.75).sqrt()
 
     def _filter(self, series: Tensor, transfer: Tensor) -> Tensor:

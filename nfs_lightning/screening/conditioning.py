@@ -126,7 +126,7 @@ def _noise(design: Design, family: Family, fitted: Tensor, always_serial: bool, 
     noise = independent = Noise.independent(*_residual(design, family, fitted, models_variance=True))
     gain = 0.0
     if design.serial:
-        series, gain = TimeSeries.fit(residual, projector.basis, projector.kept)
+        series, gain = TimeSeries.fit(residual, projector.taken_from_residuals, projector.kept, family.has_spells)
         noise = DependentNoise(projector, residual, series) if always_serial or gain > 0 else noise
     if background is None or always_serial or not (background.sample is None or noise.is_inflated(background.sample)):
         return noise
@@ -168,13 +168,18 @@ def _fit(design: Design, family: Family, prediction: Prediction) -> Tensor:
 
 
 def _residual(design: Design, family: Family, fitted: Tensor, models_variance: bool) -> tuple[Projector, Tensor]:
-    """The projector for the family's weights and the rows' variances, and the residual under it, with unit variance."""
+    """The projector for the family's weights and the rows' variances, and the residual under it, with unit variance.
+
+    A time series' residual is the misfit itself. Weights would hide its persistence, and that of the features.
+    """
     information = family.information(fitted)
     projector, working = design.projector.weighted(information), family.misfit(fitted) / information
     if models_variance and family.has_free_variance:
         projector = projector.with_variances(design.projector.weights * row_variances(design, fitted, working))
     elif models_variance and design.weights is not None:
         projector = projector.with_variances(design.weights)
+    elif not models_variance and design.clusters is None and projector.scales is not None:
+        projector = projector.with_variances(design.projector.weights / information)
     residual = projector.response(working)
     size = (projector.freedom / max(family.least_variance(fitted, projector.freedom), 1)) ** 0.5
     return projector, (residual * size / residual.norm().clamp(min=1e-12)).float()

@@ -44,6 +44,8 @@ class Mean:
     kind = "mean"
     has_free_variance = True
     """Whether the noise's variance needs a model of its own."""
+    has_spells = True
+    """Whether the misfit can be larger for a while. A quantile's has the same variance in every row."""
 
     @property
     def label(self) -> str:
@@ -109,7 +111,7 @@ class Quantile(Mean):
 
     level: float = 0.5
 
-    kind, has_free_variance = "quantile", False
+    kind, has_free_variance, has_spells = "quantile", False, False
 
     def __post_init__(self) -> None:
         check_loss.require_rows_beyond(self.level, LEAST_ROWS_BEYOND, len(self.response))

@@ -66,5 +66,6 @@ def _noise_state(noise: Noise) -> State:
 
 def _restore_noise(state: State, design: Design) -> Noise:
     projector, saved = Projector(**state["projector"], effects=design.effects), state["rows"]
-    rows = DEPENDENCES[saved["kind"]](state["residual"], projector.basis, projector.kept, **saved["parameters"])
+    fit = state["residual"], projector.taken_from_residuals, projector.kept
+    rows = DEPENDENCES[saved["kind"]](*fit, **saved["parameters"])
     return NOISES[state["kind"]](projector, state["residual"], rows, state["kinship"] and Kinship(**state["kinship"]))

@@ -118,7 +118,8 @@ def _test_beyond(
     weights = gram.solve(moments(allowed, features.response))
     response = features.response - combine(allowed, weights)
     left = response.square().sum(1)
-    scale = ((features.projector.freedom - gram.kept.sum(1)).clamp(min=1) / left).sqrt()[:, None]
+    spare = (1 - gram.kept.sum(1) / features.projector.freedom).clamp(min=1 / features.projector.freedom)
+    scale = (spare * features.response.square().sum(-1) / left).sqrt()[:, None]  # back to the size that its law expects
     covariance = conditioning.covariance(tested, response * scale)
     if slopes is not None:
         slope = combine(slopes, scale * weights[:, : slopes.shape[1]])[:, None]

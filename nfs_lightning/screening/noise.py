@@ -69,7 +69,7 @@ class Noise:
 
     def refitted(self, projector: Projector, residual: Tensor) -> Self:
         """The same kind of model, for what another conditioning set leaves."""
-        rows = self.rows.refitted(residual, projector.basis, projector.kept)
+        rows = self.rows.refitted(residual, projector.taken_from_residuals, projector.kept)
         return replace(self, projector=projector, residual=residual, rows=rows)
 
     def covariance(self, features: Tensor, modelled: Tensor, response: Tensor) -> Tensor:

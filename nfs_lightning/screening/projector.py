@@ -100,6 +100,11 @@ class Projector:
         """An orthonormal basis (n, m) of the directions in which a projected response is zero."""
         return self.basis if self.spreads is None else torch.linalg.qr(self.basis * self.spreads[:, None]).Q
 
+    @property
+    def taken_from_residuals(self) -> Tensor:
+        """An orthonormal basis (n, m) of the directions along which projection has moved a response."""
+        return self.basis if self.spreads is None else torch.linalg.qr(self.basis / self.spreads[:, None]).Q
+
     def own_autocorrelation(self) -> float:
         """What projection alone gives white noise at lag one, as taking out the means of short runs of rows does."""
         white = torch.randn(16, len(self.basis), generator=torch.Generator().manual_seed(0), dtype=torch.float32)

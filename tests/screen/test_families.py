@@ -164,3 +164,14 @@ def test_rows_listed_by_class_are_no_time_series():
     listed = run(frame.sort_values("y", ignore_index=True), given="confounders")
     assert not listed.diagnostics["autoregression_order"]
     assert np.log10(listed.table["p_value"] / run(frame, given="confounders").table["p_value"]).abs().max() < 0.05
+
+
+def test_further_tests_hold_their_level_where_the_factors_nearly_separate_the_cases(screen):
+    found = []
+    for seed in range(3):
+        data = nfs.simulate_factor_data(400, 600, scenario="heavy_tails", seed=seed)
+        pairs = data.X.columns.to_numpy().reshape(-1, 2)
+        result = screen(data.X, data.y > data.y.quantile(0.85), curvature=True, interact_with="factors", pairs=pairs)
+        found.append([result.table["p_curvature"], result.table["p_interaction"], result.pairs["p_value"]])
+    for p_values in zip(*found, strict=True):
+        assert 0.02 < (pd.concat(p_values) < 0.05).mean() < 0.08

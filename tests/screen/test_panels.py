@@ -33,6 +33,20 @@ def test_slow_variables_do_not_lose_their_tail_to_the_fitted_variance(screen):
     assert 0.0035 < np.mean(np.array(p_values) < 0.01) < 0.014
 
 
+@pytest.mark.parametrize("kind", ["rare cases", "median", "weights"])
+def test_a_time_series_holds_its_level_under_any_family(kind, screen):
+    p_values = []
+    for seed in range(6):
+        data = nfs.simulate_factor_data(600, 500, scenario="serial", seed=seed)
+        arguments = {
+            "rare cases": {"y": data.y > data.y.quantile(0.85)},
+            "median": {"y": data.y, "quantile": 0.5},
+            "weights": {"y": data.y, "weights": np.random.default_rng(seed).lognormal(0, 0.7, 600)},
+        }
+        p_values.append(screen(data.X, null_draws=512, **arguments[kind]).table["p_value"])
+    assert 0.025 < np.mean(np.array(p_values) < 0.05) < 0.07
+
+
 @pytest.mark.parametrize("lags", [0, 2])
 def test_a_forecast_keeps_its_power_when_the_basis_holds_the_responses_past(lags, screen):
     data = nfs.simulate_factor_data(480, 120, effects=["linear"], strength=1.2, scenario="serial", seed=1)
