@@ -59,20 +59,27 @@ class Variance(NamedTuple):
     """The background's share of the residual's variance."""
 
     @classmethod
-    def fit(cls, gram: Tensor, coordinates: Tensor, freedom: int) -> Self:
-        """For K (r, r), and the `coordinates` (r,) of a residual whose sum of squares is its `freedom`."""
+    def fit(cls, gram: Tensor, coordinates: Tensor, freedom: int, evenness: float) -> Self:
+        """For K (r, r), and the `coordinates` (r,) of a residual with unit variance.
+
+        The less the `evenness` of the rows' weights, the more the noise's variance counts as known. Rows that are
+        almost sure to be no case have tiny residuals, which a free variance would take for a background in the others.
+        """
         strengths, directions = torch.linalg.eigh(gram)
         strengths = strengths.clamp(min=0) * freedom / strengths.clamp(min=1e-300).sum()
         variances = 1 + RATIOS.to(gram)[:, None] * strengths
-        left = 1 - (1 - 1 / variances) @ (coordinates @ directions).square() / freedom
-        gains = -freedom * left.clamp(min=1e-12).log() - variances.log().sum(1)
+        left = 1 - (1 - 1 / variances) @ (coordinates @ directions).square() * evenness / freedom
+        gains = -freedom / evenness * left.clamp(min=1e-12).log() - variances.log().sum(1)
         best = int(gains.argmax())
         return cls(directions, variances[best], float(gains[best]), float(RATIOS[best] / (1 + RATIOS[best])))
 
 
 def _projected(basis: Tensor, projector: Projector) -> tuple[Tensor, Tensor]:
-    """An orthonormal basis Q (n, s) and a matrix T (s, r), such that `basis` (n, r) becomes QT when it is projected."""
-    projected = projector.like_residual(basis.T.double().clone())
+    """An orthonormal basis Q (n, s) and a matrix T (s, r), such that `basis` (n, r) becomes QT when it is projected.
+
+    The background lies on the scale of the fit, so it moves each row's residual by the root of that row's information.
+    """
+    projected = projector.like_residual(basis.T.double() * projector.weights.sqrt())
     strengths, directions = torch.linalg.eigh(projected @ projected.T)
     kept = strengths > 1e-6
     directions, sizes = directions[:, kept], strengths[kept].sqrt()
@@ -137,7 +144,7 @@ class Background(NoBackground):
             solved, some = self._whiten(self._whiten(self.residual, fold), fold), trends[members]
             ratios = some.square() @ self._whitening(fold)[1] / self._whiten(some, fold).square().sum(2).clamp(min=1e-9)
             rescaled = solved + (((ratios.sqrt() - 1) * (some @ solved))[:, None] @ some)[:, 0]
-            responses[members] = torch.nn.functional.normalize(rescaled, dim=1) * self.residual.norm()
+            responses[members] = self._resized(rescaled, fold)
         return responses
 
     def decorrelated(self, variables: Variables, features: Tensor) -> Tensor:
@@ -174,5 +181,15 @@ class Background(NoBackground):
         return self._whitenings[fold]
 
     def _variance(self, gram: Tensor) -> Variance:
-        coordinates = (self.residual @ self._basis).double() * self.freedom**0.5 / self.residual.norm()
-        return Variance.fit(self._change @ gram.double() @ self._change.T, coordinates, self.freedom)
+        projector, residual = self.projector, self.residual
+        deviation = (projector.mean_square(residual) * projector.shortfall(residual)).sqrt()
+        gram, coordinates = self._change @ gram.double() @ self._change.T, (residual @ self._basis).double() / deviation
+        return Variance.fit(gram, coordinates, self.freedom, projector.evenness)
+
+    def _resized(self, responses: Tensor, fold: int) -> Tensor:
+        """Σ⁻¹R (B, n) at the residual's size: as measured, as far as the noise's variance is free, or else by Σ."""
+        projector = self.projector
+        measured = projector.mean_square(responses)[:, None] / projector.mean_square(self.residual)
+        expected = (self._whitening(fold)[1] * projector.weights).mean()
+        size = measured**projector.evenness * expected ** (1 - projector.evenness)
+        return responses * size.rsqrt().float()

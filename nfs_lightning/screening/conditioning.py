@@ -21,8 +21,8 @@ from nfs_lightning.screening.trunk import Prediction, Trunk, network_inputs
 from nfs_lightning.screening.variance import row_variances
 from nfs_lightning.settings.declaration import require
 
-CLEAR_BACKGROUND = 3.84
-"""The likelihood ratio that a background must reach. Noise alone does so once in forty screens."""
+CLEAR_BACKGROUND = 2.0
+"""The likelihood ratio that a background must reach, once the variables are inflated: Akaike's price for its size."""
 CLEAR_TRUNK = 2.5
 """In standard errors: where the trunk's prediction starts to count."""
 

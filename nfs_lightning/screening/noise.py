@@ -99,7 +99,7 @@ class Noise:
     def is_inflated(self, columns: Columns) -> bool:
         """Whether the bulk of `columns` is more correlated with the residual than the model allows."""
         residual, freedom, squares = self.residual, self.rows.freedom, []
-        shortfall = self.projector.freedom / (residual @ residual)
+        shortfall = self.projector.shortfall(residual)
         for positions in split(np.arange(columns.shape[1]), block_size(len(residual), residual.device)):
             block = read_block(columns, positions, residual.device)
             trends = self.projector.on(block.observed)(block.values).float()

@@ -91,9 +91,14 @@ class Projector:
         return (1 - 2 * leverage + gained - (0 if self.effects is None else self.effects.leverage)).clamp(min=0.02)
 
     @cached_property
+    def evenness(self) -> float:
+        """Kish's effective share of the rows: one if they all weigh the same."""
+        return 1 / float(self.weights.square().mean())
+
+    @cached_property
     def normal_concentration(self) -> float:
         """Σa⁴ for the unit vector a of a normal feature, once its rows are weighed."""
-        return 3 * float(self.weights.square().mean()) / len(self.basis)
+        return 3 / (self.evenness * len(self.basis))
 
     @property
     def outside_residuals(self) -> Tensor:
@@ -104,6 +109,14 @@ class Projector:
     def taken_from_residuals(self) -> Tensor:
         """An orthonormal basis (n, m) of the directions along which projection has moved a response."""
         return self.basis if self.spreads is None else torch.linalg.qr(self.basis / self.spreads[:, None]).Q
+
+    def mean_square(self, residual: Tensor) -> Tensor:
+        """The variance (…,) that a `residual` (…, n) shows, with each row counted by its weight."""
+        return residual.double().square() @ self.weights / (self.kept @ self.weights / self.kept.sum() * self.freedom)
+
+    def shortfall(self, residual: Tensor) -> Tensor:
+        """How many times too small a `residual` (n,) is, however its rows count, as where a fit separates the cases."""
+        return 1 / torch.maximum(self.mean_square(residual), residual.square().sum() / self.freedom).clamp(max=1)
 
     def own_autocorrelation(self) -> float:
         """What projection alone gives white noise at lag one, as taking out the means of short runs of rows does."""

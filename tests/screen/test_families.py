@@ -175,3 +175,13 @@ def test_further_tests_hold_their_level_where_the_factors_nearly_separate_the_ca
         found.append([result.table["p_curvature"], result.table["p_interaction"], result.pairs["p_value"]])
     for p_values in zip(*found, strict=True):
         assert 0.02 < (pd.concat(p_values) < 0.05).mean() < 0.08
+
+
+def test_a_background_holds_the_level_for_cases_of_very_unequal_risk(screen):
+    simulations = [nfs.simulate_factor_data(400, 2000, scenario="relatives", seed=seed) for seed in range(4)]
+
+    def rejected(background):
+        tables = [screen(each.X, each.y > each.y.quantile(0.8), background=background).table for each in simulations]
+        return (pd.concat(tables)["p_value"] < 0.05).mean()
+
+    assert 0.03 < rejected("auto") < 0.065 and rejected("never") > 0.075
