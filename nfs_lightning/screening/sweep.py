@@ -40,14 +40,11 @@ def sweep(model: ScreenModel, columns: Columns, job: Job) -> pd.DataFrame:
     first, total, tally = model.references[0], columns.shape[1], Tally(job, model.settings, columns.shape[1])
     size, trunks = first.block_size, model.given.trunks_at_once
 
-    def read(positions: np.ndarray) -> Block:
-        return read_block(columns, positions, first.device)
-
     def test(positions: np.ndarray) -> Measures:
-        blocks, found = split(positions, size), []
-        for reference in model.references:
-            each = zip(reference.testing_each([columns.names[block] for block in blocks]), blocks, strict=True)
-            found.append(joined([measure(narrowed, read(block)) for narrowed, block in each]))
+        parts = split(positions, size)
+        names = [columns.names[part] for part in parts]
+        blocks = [read_block(columns, part, first.device) for part in parts]
+        found = [joined([*map(measure, each.testing_each(names), blocks)]) for each in model.references]
         return {name: torch.stack([each[name] for each in found], 1) for name in found[0]}
 
     def watch(done: int, block: Measures) -> None:

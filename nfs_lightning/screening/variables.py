@@ -16,6 +16,7 @@ STATUSES = ("ok", "empty", "constant", "too few rows", "explained by the conditi
 EXPLAINED = 1e-5
 """An own part this small, in standard deviations of its variable, is rounding error."""
 FEW_LEVELS = 10
+LARGEST = torch.finfo(torch.float32).max
 
 
 class Variables:
@@ -109,9 +110,7 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
     values are tied.
     """
     n = values.shape[1]
-    values = (
-        values.float() if observed is None else values.float().masked_fill(~observed, torch.finfo(torch.float32).max)
-    )
+    values = values.float() if observed is None else values.float().masked_fill(~observed, LARGEST)
     (ordered, order), ranks = _sorted(values), torch.arange(n, device=values.device, dtype=torch.float32)
     count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True).float()
     scores, tied_share = _untied_scores(n).to(ranks).repeat(len(values), 1), ranks.new_zeros(len(values))
@@ -144,7 +143,7 @@ def _sorted(values: Tensor) -> tuple[Tensor, Tensor]:
     """
     if not values.is_cpu:
         return values.sort(dim=1)
-    keys = values.double()
+    keys = values.double().add_(2.0**-1000)  # or a zero's place would be a subnormal, which a process may flush
     keys.view(torch.int64).bitwise_or_(torch.arange(values.shape[1]))
     keys.numpy().sort(axis=1)
     return keys.float(), keys.view(torch.int64).bitwise_and_(2**28 - 1)

@@ -39,6 +39,16 @@ def test_normal_scores_follow_mid_ranks_whatever_the_signs_ties_and_gaps(seed):
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
+def test_zeros_keep_their_places_in_a_process_that_flushes_subnormals():
+    values = torch.tensor(np.random.default_rng(0).integers(-1, 2, (3, 200))).float()
+    expected = normal_scores(values)
+    torch.set_flush_denormal(True)
+    try:
+        torch.testing.assert_close(normal_scores(values), expected)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 @pytest.mark.parametrize("shape", [(300, 400), (400, 30), (20, 50)])
 def test_leading_components_are_those_of_a_full_decomposition(shape):
     x = np.random.default_rng(0).normal(size=shape)
