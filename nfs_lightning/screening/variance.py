@@ -6,7 +6,7 @@ from torch import Tensor
 from nfs_lightning.runtime.blocks import standardise
 from nfs_lightning.screening.design import MOST_LEADING, Design, tamed
 
-ROUNDS = 30
+ROUNDS, ROUNDS_PER_LEVERAGE = 30, 10
 WIDEST = 5.0
 """No row's log variance lies further than this from the mean."""
 
@@ -21,14 +21,16 @@ def row_variances(design: Design, fitted: Tensor, residual: Tensor) -> Tensor:
     drivers = tamed(torch.stack(sources), 4)
     ranks = design.volatility.argsort().argsort().double()
     terms = standardise(torch.cat([drivers, drivers.abs(), design.volatility, ranks])).values
-    squares = residual.square() / design.projector.kept
+    projector, squares = design.projector, residual.square()
     places = torch.arange(len(terms), device=terms.device)
     owners = torch.where(places < 2 * len(drivers), places % len(drivers), -1)  # the volatility's terms come last
     alike = (owners[:, None] == owners).to(terms)
     products, n = terms @ terms.T, len(squares)
     point, ridges, variances = terms.new_zeros(len(terms)), terms.new_full((len(terms),), n), torch.ones_like(squares)
-    for _ in range(ROUNDS):
-        ratios = squares / variances
+    for number in range(ROUNDS):
+        if number % ROUNDS_PER_LEVERAGE == 0:  # a fit takes more from a noisy row, and passes it on to the quiet ones
+            kept = projector.with_variances(projector.weights * variances).kept
+        ratios = squares / (kept * variances)
         excess = ratios / ratios.mean() - 1
         inverse = torch.linalg.inv(products + ridges.diag())
         step = inverse @ (terms @ excess - ridges * point)
