@@ -50,7 +50,7 @@ def _rows(result: "ScreenResult") -> Iterator[str]:
         yield f"Variances allowed for dependence within {counts}."
     elif order := facts["autoregression_order"]:
         yield f"Variances were corrected for serial correlation with an autoregression of order {order}."
-    elif share := facts["background_share"]:
+    elif (share := facts["background_share"]) or result.settings.background == "always":
         is_mapped = "chromosome" in result.table and result.table["chromosome"].nunique() > 1
         fold = "chromosome" if is_mapped else "fold of the columns"
         yield (
