@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from nfs_lightning.inference.metrics import Size as Size
     from nfs_lightning.inference.selection_metrics import CheckLoss as CheckLoss
     from nfs_lightning.inference.selection_metrics import SureScreeningRate as SureScreeningRate
-    from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
+    from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule as DiversifiedFactorDataModule
+    from nfs_lightning.screening.learning.trunk_net import TrunkNet as TrunkNet
     from nfs_lightning.screening.many.many_result import ManyResult as ManyResult
-    from nfs_lightning.screening.nets import RegressionNet as RegressionNet
-    from nfs_lightning.screening.nets import ScoreNet as ScoreNet
-    from nfs_lightning.screening.screen_result import ScreenResult as ScreenResult
+    from nfs_lightning.screening.paper.nets import RegressionNet as RegressionNet
+    from nfs_lightning.screening.paper.nets import ScoreNet as ScoreNet
+    from nfs_lightning.screening.presentation.screen_result import ScreenResult as ScreenResult
     from nfs_lightning.screening.tester import ScreeningTester as ScreeningTester
-    from nfs_lightning.screening.trunk_net import TrunkNet as TrunkNet
     from nfs_lightning.selection.ridge import QuantileRidge as QuantileRidge
     from nfs_lightning.selection.select_result import SelectResult as SelectResult
     from nfs_lightning.settings.screen import ScreenSettings as ScreenSettings
@@ -40,19 +40,19 @@ _EXPORTS = {
     "api": ["screen", "screen_many", "retest", "select", "load"],
     "errors": ["InputError"],
     "estimators": ["ScreenSelector", "QuantileSelector"],
-    "screening.screen_result": ["ScreenResult"],
+    "screening.presentation.screen_result": ["ScreenResult"],
     "selection.select_result": ["SelectResult"],
     "settings.screen": ["ScreenSettings"],
     "settings.select": ["SelectSettings"],
     "data.reading": ["read_table"],
-    "screening.datamodule": ["DiversifiedFactorDataModule"],
+    "screening.factors.datamodule": ["DiversifiedFactorDataModule"],
     "data.simulators": ["simulate_factor_data"],
     "data.sparse_designs": ["simulate_sparse", "simulate_time_series"],
-    "screening.nets": ["RegressionNet", "ScoreNet"],
+    "screening.paper.nets": ["RegressionNet", "ScoreNet"],
     "selection.ridge": ["QuantileRidge"],
     "inference.metrics": ["Size", "Power", "FalseDiscoveryRate"],
     "inference.selection_metrics": ["CheckLoss", "SureScreeningRate"],
-    "screening.trunk_net": ["TrunkNet"],
+    "screening.learning.trunk_net": ["TrunkNet"],
     "screening.many.many_result": ["ManyResult"],
     "screening.tester": ["ScreeningTester"],
 }

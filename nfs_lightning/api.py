@@ -21,16 +21,16 @@ from nfs_lightning.reporting.progress import progress_bar
 from nfs_lightning.reporting.results import Result
 from nfs_lightning.runtime.checkpoint import FilePath, load_checkpoint
 from nfs_lightning.runtime.sharding import Team, launch
-from nfs_lightning.screening import screen_result as screening
+from nfs_lightning.screening.follow_ups.sets import as_groups
 from nfs_lightning.screening.job import Job
-from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.learning.learners import Learners
 from nfs_lightning.screening.many import many_result as many
 from nfs_lightning.screening.many.many_method import retest_many, run_many
 from nfs_lightning.screening.many.many_result import ManyResult
 from nfs_lightning.screening.method import run_screen
+from nfs_lightning.screening.presentation import screen_result as screening
+from nfs_lightning.screening.presentation.screen_result import ScreenResult
 from nfs_lightning.screening.retest import run_retest
-from nfs_lightning.screening.screen_result import ScreenResult
-from nfs_lightning.screening.sets import as_groups
 from nfs_lightning.selection import select_result as selection
 from nfs_lightning.selection.procedure import run_select
 from nfs_lightning.selection.select_result import SelectResult

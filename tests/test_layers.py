@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -66,8 +67,18 @@ def test_every_spelling_of_a_wrong_import_is_caught(path, source):
     assert wrong_imports(source, Path(path))
 
 
+def test_the_screen_can_be_read_in_the_order_that_the_manual_gives():
+    manual = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text("utf-8")
+    table = manual.partition("| In `screening/` |")[2].partition("\n\n")[0]
+    order = [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)", row.split("|")[1])]
+    for path in (PACKAGE / "screening").rglob("[a-z]*.py"):
+        step = path.relative_to(PACKAGE / "screening").with_suffix("").parts[0]
+        needed = re.findall(r"nfs_lightning\.screening(?:\.| import )(\w+)", path.read_text("utf-8"))
+        assert set(needed) <= set(order[: order.index(step) + 1]), path
+
+
 def test_reading_and_the_command_line_load_without_torch():
-    paths = [*PACKAGE.glob("data/*.py"), *PACKAGE.glob("cli/*.py")]
-    modules = [f"nfs_lightning.{path.parent.name}.{path.stem}" for path in paths if path.stem != "publishing"]
+    paths = [path.relative_to(PACKAGE.parent) for top in ("data", "cli") for path in (PACKAGE / top).rglob("[a-z]*.py")]
+    modules = [".".join(path.with_suffix("").parts) for path in paths if path.stem != "publishing"]
     script = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

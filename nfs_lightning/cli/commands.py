@@ -15,7 +15,7 @@ from nfs_lightning.cli.arguments import Request
 from nfs_lightning.cli.folder import RunFolder, claimed_folder
 from nfs_lightning.cli.predicting import predict
 from nfs_lightning.cli.stability import default_subsamples
-from nfs_lightning.data.groups import read_groups, split_pair
+from nfs_lightning.data.files.groups import read_groups, split_pair
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_columns, read_table
 from nfs_lightning.errors import InputError

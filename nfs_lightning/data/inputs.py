@@ -11,8 +11,8 @@ from nfs_lightning.data.alignment import match_rows
 from nfs_lightning.data.cells import Variable
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset, Roles, assemble, candidate_columns
+from nfs_lightning.data.files.formats import naming
 from nfs_lightning.data.forecast import with_forecast
-from nfs_lightning.data.formats import naming
 from nfs_lightning.data.identities import identity_notes
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.levels import with_levels_absorbed

@@ -10,24 +10,25 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.data.conventions import (
+from nfs_lightning.data.dataset import DATE_ORDER_NOTE, Roles, candidate_columns
+from nfs_lightning.data.dates import plain_labels
+from nfs_lightning.data.descriptions import filtered_columns, with_descriptions
+from nfs_lightning.data.files.conventions import (
     apply_codes,
     find_code_row,
     transposed,
     with_declared_gaps,
     with_gap_codes_blanked,
 )
-from nfs_lightning.data.dataset import DATE_ORDER_NOTE, Roles, candidate_columns
-from nfs_lightning.data.dates import plain_labels
-from nfs_lightning.data.descriptions import filtered_columns, with_descriptions
+from nfs_lightning.data.files.formats import load_file, naming
+from nfs_lightning.data.files.joining import join
+from nfs_lightning.data.files.plink import with_cases_coded, with_plink_conventions
+from nfs_lightning.data.files.totals import without_totals
 from nfs_lightning.data.forecast import with_forecast
-from nfs_lightning.data.formats import load_file, naming
 from nfs_lightning.data.ids import RowLabels, label_rows
-from nfs_lightning.data.joining import join
 from nfs_lightning.data.memory import require_memory
 from nfs_lightning.data.objects import NOTES_KEY, as_table
 from nfs_lightning.data.phrases import listed
-from nfs_lightning.data.plink import with_cases_coded, with_plink_conventions
 from nfs_lightning.data.table import (
     Table,
     excluded_columns,
@@ -38,7 +39,6 @@ from nfs_lightning.data.table import (
     require_unique,
 )
 from nfs_lightning.data.timeline import in_window
-from nfs_lightning.data.totals import without_totals
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.read import ReadingSettings
 

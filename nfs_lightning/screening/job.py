@@ -15,9 +15,9 @@ from nfs_lightning.reporting.progress import Progress
 from nfs_lightning.runtime.quiet_trainer import QuietTrainer
 from nfs_lightning.runtime.sharding import Team
 from nfs_lightning.runtime.shared_work import SharedWork
-from nfs_lightning.screening import sets
-from nfs_lightning.screening.ensemble_net import EnsembleNet
-from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.follow_ups import sets
+from nfs_lightning.screening.learning.ensemble_net import EnsembleNet
+from nfs_lightning.screening.learning.learners import Learners
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 

@@ -15,17 +15,17 @@ from nfs_lightning.runtime.checkpoint import FilePath, State, plain
 from nfs_lightning.runtime.journal import Journal, fingerprint
 from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening import saving
-from nfs_lightning.screening.calibration import Calibration
-from nfs_lightning.screening.conditioning import Conditioning
-from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.factor_count import factor_limit
-from nfs_lightning.screening.given import Given, choose_given
+from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.factors.factor_count import factor_limit
+from nfs_lightning.screening.factors.given import Given, choose_given
 from nfs_lightning.screening.job import Job
-from nfs_lightning.screening.learners import Learners
+from nfs_lightning.screening.learning.learners import Learners
 from nfs_lightning.screening.model import Origin, ScreenModel
+from nfs_lightning.screening.null.conditioning import Conditioning
 from nfs_lightning.screening.null_model import null_models
+from nfs_lightning.screening.paper.calibration import Calibration
+from nfs_lightning.screening.presentation.screen_result import ScreenResult
 from nfs_lightning.screening.reference import Reference, facts_of
-from nfs_lightning.screening.screen_result import ScreenResult
 from nfs_lightning.screening.sweep import follow_up, sweep
 from nfs_lightning.settings.screen import ScreenSettings
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.given import Given
+from nfs_lightning.screening.basis.design import Design
+from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.reference import Reference
 from nfs_lightning.settings.screen import ScreenSettings
 

@@ -9,19 +9,19 @@ from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.runtime.blocks import Share
-from nfs_lightning.screening.background import Kinship
-from nfs_lightning.screening.components import Panel
-from nfs_lightning.screening.conditioning import Conditioning, Kin, condition, unconditioned
-from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.factors import sharpened_factors
-from nfs_lightning.screening.families import Family
-from nfs_lightning.screening.family_choice import families_of
-from nfs_lightning.screening.given import Given
-from nfs_lightning.screening.higher_order import check_partners
-from nfs_lightning.screening.learners import Learners
-from nfs_lightning.screening.sampling import with_averaged_sandwich
-from nfs_lightning.screening.trunk import Trunk
+from nfs_lightning.screening.basis.design import Design
+from nfs_lightning.screening.factors.components import Panel
+from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.factors.diversified import sharpened_factors
+from nfs_lightning.screening.factors.given import Given
+from nfs_lightning.screening.families.family import Family
+from nfs_lightning.screening.families.family_choice import families_of
+from nfs_lightning.screening.learning.learners import Learners
+from nfs_lightning.screening.null.background import Kinship
+from nfs_lightning.screening.null.conditioning import Conditioning, Kin, condition, unconditioned
+from nfs_lightning.screening.null.trunk import Trunk
+from nfs_lightning.screening.scores.higher_order import check_partners
+from nfs_lightning.screening.scores.sampling import with_averaged_sandwich
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings
 

@@ -13,13 +13,13 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import read_block, standardise
 from nfs_lightning.runtime.shared_work import SharedWork
-from nfs_lightning.screening.calibration import Calibration
-from nfs_lightning.screening.conditioning import Conditioning
-from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.given import Given
-from nfs_lightning.screening.learners import Learners
-from nfs_lightning.screening.narrowed_trunks import narrowed_trunks
+from nfs_lightning.screening.factors.given import Given
+from nfs_lightning.screening.learning.learners import Learners
+from nfs_lightning.screening.learning.narrowed_trunks import narrowed_trunks
+from nfs_lightning.screening.null.conditioning import Conditioning
 from nfs_lightning.screening.null_model import null_model
+from nfs_lightning.screening.paper.calibration import Calibration
+from nfs_lightning.screening.scores.features import Features
 
 
 @dataclass(frozen=True)

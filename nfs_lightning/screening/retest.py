@@ -13,16 +13,16 @@ from nfs_lightning.data.forecast import mismatched_rows
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import block_size, read_block, split
 from nfs_lightning.screening import saving
-from nfs_lightning.screening.calibration import Calibration
-from nfs_lightning.screening.ensembles import layout_of
-from nfs_lightning.screening.factors import segment_of_rows, sketch
-from nfs_lightning.screening.family_choice import families_of
+from nfs_lightning.screening.factors.diversified import segment_of_rows, sketch
+from nfs_lightning.screening.families.family_choice import families_of
 from nfs_lightning.screening.job import Job
+from nfs_lightning.screening.learning.ensembles import layout_of
 from nfs_lightning.screening.method import calibrated
 from nfs_lightning.screening.model import Origin, ScreenModel
 from nfs_lightning.screening.null_model import null_model
+from nfs_lightning.screening.paper.calibration import Calibration
+from nfs_lightning.screening.presentation.screen_result import ScreenResult
 from nfs_lightning.screening.reference import Reference
-from nfs_lightning.screening.screen_result import ScreenResult
 from nfs_lightning.screening.sweep import follow_up, sweep
 from nfs_lightning.settings.declaration import require
 

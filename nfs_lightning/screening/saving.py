@@ -8,16 +8,16 @@ import torch
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import on_device
 from nfs_lightning.runtime.checkpoint import State
-from nfs_lightning.screening.calibration import Calibration
-from nfs_lightning.screening.fit_schema import (
+from nfs_lightning.screening.factors.given import GIVEN
+from nfs_lightning.screening.model import Origin, ScreenModel
+from nfs_lightning.screening.null.fit_schema import (
     conditioning_state,
     design_state,
     named,
     restore_conditioning,
     restore_design,
 )
-from nfs_lightning.screening.given import GIVEN
-from nfs_lightning.screening.model import Origin, ScreenModel
+from nfs_lightning.screening.paper.calibration import Calibration
 from nfs_lightning.screening.reference import Reference
 from nfs_lightning.settings.screen import ScreenSettings
 

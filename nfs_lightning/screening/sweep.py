@@ -15,20 +15,22 @@ from nfs_lightning.inference.multiplicity import SMALLEST_P, cauchy_combination
 from nfs_lightning.runtime.blocks import Block, read_block, split
 from nfs_lightning.runtime.checkpoint import State
 from nfs_lightning.runtime.shared_work import Measures, joined
-from nfs_lightning.screening import higher_order, saving, sets
-from nfs_lightning.screening.calibration import Calibration
-from nfs_lightning.screening.effect_curves import effect_curves
-from nfs_lightning.screening.effects import effects
-from nfs_lightning.screening.features import Features
+from nfs_lightning.screening import saving
+from nfs_lightning.screening.basis.variables import STATUSES, is_categorical
+from nfs_lightning.screening.follow_ups import sets
+from nfs_lightning.screening.follow_ups.effect_curves import effect_curves
+from nfs_lightning.screening.follow_ups.stepwise import independent_signals
 from nfs_lightning.screening.job import Job, Tally
 from nfs_lightning.screening.model import ScreenModel
-from nfs_lightning.screening.omnibus import SHAPES, omnibus
-from nfs_lightning.screening.paper_test import Statistics
+from nfs_lightning.screening.paper.calibration import Calibration
+from nfs_lightning.screening.paper.paper_test import Statistics
+from nfs_lightning.screening.presentation.screen_plots import signals_first
+from nfs_lightning.screening.presentation.screen_result import ScreenResult, with_q_values
 from nfs_lightning.screening.reference import Reference, across_families
-from nfs_lightning.screening.screen_plots import signals_first
-from nfs_lightning.screening.screen_result import ScreenResult, with_q_values
-from nfs_lightning.screening.stepwise import independent_signals
-from nfs_lightning.screening.variables import STATUSES, is_categorical
+from nfs_lightning.screening.scores import higher_order
+from nfs_lightning.screening.scores.effects import effects
+from nfs_lightning.screening.scores.features import Features
+from nfs_lightning.screening.scores.omnibus import SHAPES, omnibus
 
 OPTIONAL_COLUMNS = ("class", "quantile", "independent", "p_independent", "accounted_by", "p_curvature", "p_interaction")
 CURVES_KEPT = range(30, 501)

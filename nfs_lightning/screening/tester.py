@@ -9,19 +9,19 @@ from torch import Tensor
 
 from nfs_lightning.runtime.blocks import standardise
 from nfs_lightning.runtime.shared_work import Measures, joined
-from nfs_lightning.screening.calibration import Calibration, pools_of
-from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.design import SPARE_ROWS
-from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.given import Given
-from nfs_lightning.screening.heads import DeepHead, Fit, Head, SolvedHead
+from nfs_lightning.screening.basis.design import SPARE_ROWS
+from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.job import Job
 from nfs_lightning.screening.method import assembled, calibrated
-from nfs_lightning.screening.nets import RegressionNet, ScoreNet
 from nfs_lightning.screening.null_model import with_sharpened_factors
-from nfs_lightning.screening.paper_test import PaperTest, Statistics
-from nfs_lightning.screening.score_test import Component, ScoreTest
-from nfs_lightning.screening.screen_result import ScreenResult
+from nfs_lightning.screening.paper.calibration import Calibration, pools_of
+from nfs_lightning.screening.paper.heads import DeepHead, Fit, Head, SolvedHead
+from nfs_lightning.screening.paper.nets import RegressionNet, ScoreNet
+from nfs_lightning.screening.paper.paper_test import PaperTest, Statistics
+from nfs_lightning.screening.presentation.screen_result import ScreenResult
+from nfs_lightning.screening.scores.features import Features
+from nfs_lightning.screening.scores.score_test import Component, ScoreTest
 from nfs_lightning.screening.sweep import follow_up, sweep, with_second_opinion
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ScreenSettings

@@ -11,19 +11,19 @@ from nfs_lightning.data.simulators import EFFECTS
 from studies.scoring import Plan, Row, power_at, size_ratio
 
 CONSTANTS = {
-    "screening.factor_count": ["CLUMP"],
-    "screening.factors": ["SPARE_FACTORS", "FEW_FACTORS"],
-    "screening.design": ["UNITS_PER_TERM"],
-    "screening.trunk_net": ["WIDTH", "LEARNING_RATE", "WEIGHT_DECAY"],
-    "screening.trunk": ["SPARE_FACTOR_WEIGHT"],
-    "screening.conditioning": ["CLEAR_TRUNK", "CLEAR_BACKGROUND"],
-    "screening.variance": ["WIDEST"],
-    "screening.noise": ["CLEAR", "CAPPED_SQUARE", "HARMLESS"],
-    "screening.score_test": ["NOTABLE"],
-    "screening.omnibus": ["HALF_UNITS", "RANK_SHARE"],
-    "screening.heads": ["SHRINKAGE"],
-    "screening.background": ["MOST_COMPONENTS"],
-    "screening.linked_families": ["LOG_RATIO_PRIOR"],
+    "screening.factors.factor_count": ["CLUMP"],
+    "screening.factors.diversified": ["SPARE_FACTORS", "FEW_FACTORS"],
+    "screening.basis.design": ["UNITS_PER_TERM"],
+    "screening.learning.trunk_net": ["WIDTH", "LEARNING_RATE", "WEIGHT_DECAY"],
+    "screening.null.trunk": ["SPARE_FACTOR_WEIGHT"],
+    "screening.null.conditioning": ["CLEAR_TRUNK", "CLEAR_BACKGROUND"],
+    "screening.null.variance": ["WIDEST"],
+    "screening.null.noise": ["CLEAR", "CAPPED_SQUARE", "HARMLESS"],
+    "screening.scores.score_test": ["NOTABLE"],
+    "screening.scores.omnibus": ["HALF_UNITS", "RANK_SHARE"],
+    "screening.paper.heads": ["SHRINKAGE"],
+    "screening.null.background": ["MOST_COMPONENTS"],
+    "screening.families.linked_families": ["LOG_RATIO_PRIOR"],
     "inference.tails": ["BLUR"],
     "inference.dependence": ["SPELL"],
 }
@@ -47,7 +47,7 @@ def sensitivity(plan: Plan) -> Iterator[Row]:
     for home, names in CONSTANTS.items():
         module = import_module(f"nfs_lightning.{home}")
         for name in names:
-            row: Row = {"constant": f"`{home.partition('.')[2]}.{name}`", "value": (value := getattr(module, name))}
+            row: Row = {"constant": f"`{home.rpartition('.')[2]}.{name}`", "value": (value := getattr(module, name))}
             for column, factor in ("halved", 0.5), ("doubled", 2):
                 with patch.object(module, name, type(value)(value * factor)):
                     row[column] = figures()

@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from nfs_lightning.data.groups import read_groups
+from nfs_lightning.data.files.groups import read_groups
 from nfs_lightning.data.inputs import as_columns, as_dataset
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError

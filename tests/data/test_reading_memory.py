@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import nfs_lightning as nfs
-from nfs_lightning.data import delimited, memory
-from nfs_lightning.data.compact import CompactMatrix
-from nfs_lightning.data.formats import load_file
+from nfs_lightning.data import memory
+from nfs_lightning.data.files import delimited
+from nfs_lightning.data.files.compact import CompactMatrix
+from nfs_lightning.data.files.formats import load_file
 from nfs_lightning.errors import InputError
 from nfs_lightning.settings.read import ReadingSettings
 

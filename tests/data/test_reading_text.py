@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nfs_lightning.data import formats
+from nfs_lightning.data.files import formats
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.data.reading import read_table
 from nfs_lightning.errors import InputError

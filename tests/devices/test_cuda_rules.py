@@ -10,7 +10,7 @@ from pretend_cuda import pretend_cuda
 
 import nfs_lightning as nfs
 from nfs_lightning.runtime.shared_work import SharedWork
-from nfs_lightning.screening.features import Features
+from nfs_lightning.screening.scores.features import Features
 
 QUICK = {"null_draws": 512, "trunk_steps": 10, "steps": 10, "score_steps": 10}
 N = 160

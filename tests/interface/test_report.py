@@ -14,8 +14,8 @@ from nfs_lightning.cli.stability import SUBSAMPLES, default_subsamples
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.inference.multiplicity import adjust
 from nfs_lightning.reporting.spreadsheet import as_csv
-from nfs_lightning.screening.family_choice import FAMILIES
-from nfs_lightning.screening.wording import WORDINGS
+from nfs_lightning.screening.families.family_choice import FAMILIES
+from nfs_lightning.screening.presentation.wording import WORDINGS
 from nfs_lightning.selection.goodness import fit_losses
 from nfs_lightning.selection.refit import Model, Refit
 from nfs_lightning.selection.terms import NUMERIC

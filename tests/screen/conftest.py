@@ -4,10 +4,10 @@ import torch
 
 import nfs_lightning as nfs
 from nfs_lightning.runtime.blocks import read_block
-from nfs_lightning.screening.conditioning import condition
-from nfs_lightning.screening.families import Mean
-from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.trunk_net import NeuralTrunk
+from nfs_lightning.screening.families.family import Mean
+from nfs_lightning.screening.learning.trunk_net import NeuralTrunk
+from nfs_lightning.screening.null.conditioning import condition
+from nfs_lightning.screening.scores.features import Features
 
 
 @pytest.fixture(scope="session")

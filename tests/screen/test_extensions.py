@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import nfs_lightning as nfs
-from nfs_lightning.screening.families import Mean
-from nfs_lightning.screening.given import GivenOthers
-from nfs_lightning.screening.narrowed_trunks import narrowed_trunks
-from nfs_lightning.screening.trunk_net import NeuralTrunk
+from nfs_lightning.screening.factors.given import GivenOthers
+from nfs_lightning.screening.families.family import Mean
+from nfs_lightning.screening.learning.narrowed_trunks import narrowed_trunks
+from nfs_lightning.screening.learning.trunk_net import NeuralTrunk
 
 
 def rejected(p_values):

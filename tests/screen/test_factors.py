@@ -4,7 +4,7 @@ import torch
 from scipy import linalg
 
 import nfs_lightning as nfs
-from nfs_lightning.screening import components
+from nfs_lightning.screening.factors import components
 
 
 def factors_of(x, y, **options):

@@ -7,9 +7,9 @@ from scipy import stats
 
 from nfs_lightning.data.inputs import as_columns
 from nfs_lightning.runtime.blocks import Share
-from nfs_lightning.screening.components import Panel, leading_components
-from nfs_lightning.screening.gram import combine_some, cross_products
-from nfs_lightning.screening.variables import normal_scores
+from nfs_lightning.screening.basis.gram import combine_some, cross_products
+from nfs_lightning.screening.basis.variables import normal_scores
+from nfs_lightning.screening.factors.components import Panel, leading_components
 
 
 @pytest.mark.parametrize("k", [1, 15, 16, 17, 28, 29, 32, 33, 45, 55])

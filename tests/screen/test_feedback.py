@@ -8,11 +8,11 @@ from scipy import signal
 import nfs_lightning as nfs
 from nfs_lightning.inference.feedback import bridged
 from nfs_lightning.runtime.blocks import standardise
-from nfs_lightning.screening.conditioning import condition
-from nfs_lightning.screening.families import Mean
-from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.omnibus import omnibus
-from nfs_lightning.screening.trunk import GivenTrunk
+from nfs_lightning.screening.families.family import Mean
+from nfs_lightning.screening.null.conditioning import condition
+from nfs_lightning.screening.null.trunk import GivenTrunk
+from nfs_lightning.screening.scores.features import Features
+from nfs_lightning.screening.scores.omnibus import omnibus
 
 
 def returns_and_yields(seed, horizon, feedback=-0.95, slope=0.0, n=600, d=6):

@@ -10,9 +10,9 @@ from nfs_lightning.inference.autoregression import are_serial, fit_autoregressio
 from nfs_lightning.inference.dependence import Clusters, Dependence, TimeSeries, cluster_codes
 from nfs_lightning.inference.multiplicity import adjust, cauchy_combination, harmonic_combination
 from nfs_lightning.inference.tails import Law, chi_square_log_sf, score_log_sf
-from nfs_lightning.screening.calibration import pooled_p_values
-from nfs_lightning.screening.omnibus import components
-from nfs_lightning.screening.score_test import ScoreTest
+from nfs_lightning.screening.paper.calibration import pooled_p_values
+from nfs_lightning.screening.scores.omnibus import components
+from nfs_lightning.screening.scores.score_test import ScoreTest
 
 P_VALUES = st.lists(st.floats(1e-12, 1), min_size=1, max_size=30).map(np.array)
 
@@ -116,7 +116,7 @@ def test_a_sandwich_agrees_with_dense_matrices(kind):
 
 
 def test_each_component_is_a_drop_in_the_square_loss(features_at, monkeypatch):
-    monkeypatch.setattr("nfs_lightning.screening.score_test.NOTABLE", 1e-300)
+    monkeypatch.setattr("nfs_lightning.screening.scores.score_test.NOTABLE", 1e-300)
     features = features_at(1, 4)
     parts, units = components(features.layout), features.projector.freedom
     found = ScoreTest(features.conditioning, features.values, features.response, parts).log_p_values

@@ -6,7 +6,7 @@ import torch
 from scipy import special
 from torch.autograd.functional import hessian, jacobian
 
-from nfs_lightning.screening.risk_sets import RiskSets
+from nfs_lightning.screening.families.risk_sets import RiskSets
 
 PLAIN = {"n_factors": 0, "trunk_steps": 1}
 

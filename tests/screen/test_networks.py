@@ -8,13 +8,13 @@ from scipy import stats
 
 import nfs_lightning as nfs
 from nfs_lightning.runtime.quiet_trainer import QuietTrainer
-from nfs_lightning.screening.conditioning import condition
-from nfs_lightning.screening.ensemble_net import EnsembleNet, Lesson
-from nfs_lightning.screening.ensembles import BatchedMLP
-from nfs_lightning.screening.families import Mean
-from nfs_lightning.screening.features import Features
-from nfs_lightning.screening.trunk_net import NeuralTrunk
-from nfs_lightning.screening.variables import normal_scores
+from nfs_lightning.screening.basis.variables import normal_scores
+from nfs_lightning.screening.families.family import Mean
+from nfs_lightning.screening.learning.ensemble_net import EnsembleNet, Lesson
+from nfs_lightning.screening.learning.ensembles import BatchedMLP
+from nfs_lightning.screening.learning.trunk_net import NeuralTrunk
+from nfs_lightning.screening.null.conditioning import condition
+from nfs_lightning.screening.scores.features import Features
 
 NETS = [nfs.RegressionNet, nfs.ScoreNet]
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_predict
 from torch import nn
 
 import nfs_lightning as nfs
-from nfs_lightning.screening.ensembles import OwnEnsemble
+from nfs_lightning.screening.learning.ensembles import OwnEnsemble
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 SHORT = {"null_draws": 512, "steps": 30, "score_steps": 10}

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nfs_lightning as nfs
-from nfs_lightning.screening.curves import curves
-from nfs_lightning.screening.smoothing import difference_offsets, smoothed_derivative
+from nfs_lightning.screening.basis.curves import curves
+from nfs_lightning.screening.basis.smoothing import difference_offsets, smoothed_derivative
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)

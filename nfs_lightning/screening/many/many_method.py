@@ -14,18 +14,18 @@ from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.phrases import counted, listed
 from nfs_lightning.runtime.blocks import Share, core_pool, cores_for, read_block, split
 from nfs_lightning.runtime.checkpoint import FilePath, State
-from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.effects import effects
-from nfs_lightning.screening.features import Features, features_at_once
+from nfs_lightning.screening.basis.variables import is_categorical
+from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
 from nfs_lightning.screening.job import Job
 from nfs_lightning.screening.many.many_result import ManyModel, ManyResult
 from nfs_lightning.screening.many.pair_filter import promising_pairs
 from nfs_lightning.screening.many.response_batch import ResponseBatch
 from nfs_lightning.screening.many.windows import Windows
 from nfs_lightning.screening.method import journalled, origin_of
-from nfs_lightning.screening.omnibus import SHAPES, omnibus
 from nfs_lightning.screening.retest import new_columns
-from nfs_lightning.screening.variables import is_categorical
+from nfs_lightning.screening.scores.effects import effects
+from nfs_lightning.screening.scores.features import Features, features_at_once
+from nfs_lightning.screening.scores.omnibus import SHAPES, omnibus
 from nfs_lightning.settings.declaration import require
 from nfs_lightning.settings.screen import ManySettings
 

@@ -15,12 +15,12 @@ from nfs_lightning.reporting.canvas import draw
 from nfs_lightning.reporting.charts import ACCENT, FAINT, Chart, Mark, Plot, point_names
 from nfs_lightning.reporting.results import Result, with_content
 from nfs_lightning.runtime.checkpoint import FilePath, Schema, State, save_checkpoint
-from nfs_lightning.screening.fit_schema import named, restore_design
-from nfs_lightning.screening.methods_text import CORRECTIONS
 from nfs_lightning.screening.model import Origin
+from nfs_lightning.screening.null.fit_schema import named, restore_design
+from nfs_lightning.screening.presentation.methods_text import CORRECTIONS
+from nfs_lightning.screening.presentation.screen_result import MOST_SHOWN
+from nfs_lightning.screening.presentation.verdict import held_in
 from nfs_lightning.screening.saving import ORIGIN, restore_origin
-from nfs_lightning.screening.screen_result import MOST_SHOWN
-from nfs_lightning.screening.verdict import held_in
 from nfs_lightning.settings.screen import ManySettings
 
 if TYPE_CHECKING:

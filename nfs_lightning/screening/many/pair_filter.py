@@ -10,11 +10,11 @@ from scipy import special
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.runtime.blocks import core_pool, cores_for, read_block, split
-from nfs_lightning.screening.features import Features, features_at_once
+from nfs_lightning.screening.basis.variables import is_categorical
 from nfs_lightning.screening.many.response_batch import ResponseBatch
-from nfs_lightning.screening.omnibus import components, level_shares
-from nfs_lightning.screening.score_test import whiten
-from nfs_lightning.screening.variables import is_categorical
+from nfs_lightning.screening.scores.features import Features, features_at_once
+from nfs_lightning.screening.scores.omnibus import components, level_shares
+from nfs_lightning.screening.scores.score_test import whiten
 
 SLACK = 20
 """A pair passes if any component's cheap p-value is within this factor of what would bring it to the threshold."""

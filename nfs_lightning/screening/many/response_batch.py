@@ -14,20 +14,20 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.errors import InputError
 from nfs_lightning.runtime.blocks import block_size, on_device, read_block, split
 from nfs_lightning.runtime.checkpoint import State
-from nfs_lightning.screening.background import Kinship
-from nfs_lightning.screening.conditioning import Conditioning, Kin, condition
-from nfs_lightning.screening.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.dataset_design import is_time_series
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.families import Mean
-from nfs_lightning.screening.family_choice import families_of
-from nfs_lightning.screening.fit_schema import KINSHIP, design_state, named, restore_design
+from nfs_lightning.screening.basis.design import Design
+from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
+from nfs_lightning.screening.factors.dataset_design import is_time_series
+from nfs_lightning.screening.families.family import Mean
+from nfs_lightning.screening.families.family_choice import families_of
+from nfs_lightning.screening.learning.trunk_net import NeuralTrunk
 from nfs_lightning.screening.many.shared_trunk import shared_predictions
-from nfs_lightning.screening.noise import Noise, bulk_is_inflated
+from nfs_lightning.screening.null.background import Kinship
+from nfs_lightning.screening.null.conditioning import Conditioning, Kin, condition
+from nfs_lightning.screening.null.fit_schema import KINSHIP, design_state, named, restore_design
+from nfs_lightning.screening.null.noise import Noise, bulk_is_inflated
+from nfs_lightning.screening.null.trunk import GivenTrunk, Prediction
 from nfs_lightning.screening.null_model import background_of
-from nfs_lightning.screening.sampling import mean_feature_squares, with_excess
-from nfs_lightning.screening.trunk import GivenTrunk, Prediction
-from nfs_lightning.screening.trunk_net import NeuralTrunk
+from nfs_lightning.screening.scores.sampling import mean_feature_squares, with_excess
 from nfs_lightning.settings.screen import ScreenSettings
 
 STORED = ("targets", "rows", "responses", "predictions", "squares", "related")

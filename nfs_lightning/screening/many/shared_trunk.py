@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu
 
-from nfs_lightning.screening.design import Design
-from nfs_lightning.screening.ensembles import BatchedMLP
-from nfs_lightning.screening.families import Loss, Mean
-from nfs_lightning.screening.trunk_net import DEPTH, FOLDS, SPLITS, WIDTH, NeuralTrunk, TrunkNet
+from nfs_lightning.screening.basis.design import Design
+from nfs_lightning.screening.families.family import Loss, Mean
+from nfs_lightning.screening.learning.ensembles import BatchedMLP
+from nfs_lightning.screening.learning.trunk_net import DEPTH, FOLDS, SPLITS, WIDTH, NeuralTrunk, TrunkNet
 
 WIDEST = 64
 

@@ -1,0 +1,1 @@
+"""File formats, and the conventions by which people and programs save tables in them."""

@@ -1,0 +1,1 @@
+"""From a Dataset to its factors and its Design, through the DataModule."""

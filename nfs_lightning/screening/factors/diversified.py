@@ -1,0 +1,163 @@
+"""Diversified factors F̃ = WᵀX/d: observable stand-ins for the latent factors."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nfs_lightning.data.columns import Columns
+from nfs_lightning.runtime.blocks import Share, standardise
+from nfs_lightning.screening.basis.design import skewed_right
+from nfs_lightning.screening.basis.variables import row_keys
+from nfs_lightning.screening.factors.components import Panel, leading_components
+from nfs_lightning.screening.factors.factor_count import (
+    EDGE_WINDOW,
+    FEW_FACTORS,
+    SPARE_FACTORS,
+    affordable,
+    count_factors,
+    factor_limit,
+    spread_and_folds,
+)
+from nfs_lightning.settings.declaration import require
+
+SEGMENTS = 8
+
+
+@dataclass(frozen=True)
+class Factors:
+    values: Tensor
+    """Uncorrelated, with unit variance, strongest first: (n, r)."""
+    projection: Tensor
+    """The W (d, r) that gives them from standardised columns."""
+    scree: Tensor
+    """The share of the variance of each leading component that is no clump."""
+    evident: int
+    """How many stand out from the noise. The rest are there for safety."""
+    sketches: Tensor
+    """A few numbers per column that recognise it later, (d, 1 + SEGMENTS). Zero if the column is unusable."""
+    content_order: np.ndarray
+    """The usable columns' places, in an order that ignores their units, names and positions."""
+    folds: np.ndarray
+    """Each column's fold, (d,)."""
+    overfit: float = 1.0
+    """How much they widen a null statistic, if they have seen the response."""
+
+    def representative(self, count: int) -> np.ndarray:
+        """Places of up to `count` usable columns, spread over their kurtosis."""
+        usable = len(self.content_order)
+        count = min(count, usable)
+        return self.content_order[((np.arange(count) + 0.5) * usable / max(count, 1)).astype(int)]
+
+
+def estimate_factors(
+    panel: Panel,
+    n_factors: int | Literal["auto"] = "auto",
+    source: Panel | None = None,
+    projection: Tensor | None = None,
+    leave_rest: bool = True,
+    clusters: np.ndarray | None = None,
+) -> Factors:
+    """Factors for the rows of `panel`, by the given `projection`, or by the principal components of `source`.
+
+    Without either, the components are the panel's own. `leave_rest` says that a background will take what is left.
+    """
+    n, d = panel.columns.shape
+    if projection is not None or n_factors == 0:
+        values, weights, sketches = _project(panel, panel.zeros(d, 0) if projection is None else projection)
+        order = _content_order(sketches, weights)
+        folds = spread_and_folds(np.zeros((d, 0)), order)[1]
+        return Factors(*_whitened(values, weights), panel.zeros(0), weights.shape[1], sketches, order, folds)
+
+    limit = factor_limit(n, d)
+    most = max(limit, 0 if n_factors == "auto" else n_factors)
+    scores, scree, used = leading_components(source or panel, most + 2 * EDGE_WINDOW)
+    weights = panel.zeros(d, len(scree))
+    if source is None:
+        values, weights, sketches = _project(panel, weights, scores)
+    else:
+        for positions, block in source.blocks():
+            weights[positions] = block.values @ scores
+        values, weights, sketches = _project(panel, source.share.total(weights))
+    order = _content_order(sketches, weights)
+    spread, folds = spread_and_folds(weights.cpu().numpy() / len(scores) ** 0.5, order)
+
+    evident = count_factors(scree.cpu().numpy(), scores.cpu().numpy(), used)
+    if n_factors == "auto":
+        spread = spread if clusters is None else affordable(values.cpu().numpy(), clusters, spread)
+        is_endless = leave_rest and evident >= limit > FEW_FACTORS
+        evident = min(int(spread[:evident].sum()), FEW_FACTORS - SPARE_FACTORS if is_endless else evident)
+        n_factors = min(evident + SPARE_FACTORS, factor_limit(n, used))
+        kept = torch.from_numpy(spread).to(scree.device)
+        values, weights, scree = values[:, kept], weights[:, kept], scree[kept]
+    else:
+        require(n_factors <= len(scree), f"n_factors={n_factors} is more than the {len(scree)} that the data hold.")
+    values, weights = _whitened(values[:, :n_factors], weights[:, :n_factors])
+    return Factors(values, weights, scree, min(evident, values.shape[1]), sketches, order, folds)
+
+
+def sharpened_factors(factors: Tensor, columns: Columns) -> Tensor:
+    """Standardised `factors` (r, n) again, with each of the `columns` weighed by the precision of its own part.
+
+    Principal components weigh all columns alike, so each column still holds a little news about the factors. That
+    shows once a signal has taken nearly all of the noise away.
+    """
+    panel = Panel(columns, Share(factors.device))
+    loadings = torch.cat([block.values @ factors.T / factors.shape[1] for _, block in panel.blocks()])
+    own_variances = 1 - loadings.square().sum(1, keepdim=True)
+    weights = loadings / own_variances.clamp(min=own_variances.median() / 4)  # no few columns may take over
+    total = torch.zeros_like(factors)
+    for positions, block in panel.blocks():
+        total.addmm_(weights[positions].T, block.values)
+    return standardise(total).values
+
+
+def segment_of_rows(n: int) -> Tensor:
+    return torch.arange(n) * SEGMENTS // n
+
+
+def sketch(values: Tensor) -> Tensor:
+    """For standardised `values` (B, n): the kurtosis, which ignores row order, then a checksum per run of rows."""
+    n = values.shape[1]
+    weights = values.new_zeros(n, SEGMENTS)
+    weights[torch.arange(n), segment_of_rows(n)] = row_keys(values)
+    kurtosis = torch.linalg.vector_norm(values.square(), dim=1, keepdim=True).square() / n
+    return torch.cat([kurtosis, values @ weights], dim=1)
+
+
+def _content_order(sketches: Tensor, weights: Tensor) -> np.ndarray:
+    """By kurtosis, and among equals by loading."""
+    loadings, kurtosis = weights.square().sum(1), sketches[:, 0].double()
+    order = (kurtosis + loadings / loadings.sum().clamp(min=1e-300)).argsort(stable=True)
+    return order[kurtosis[order] > 0].cpu().numpy()
+
+
+def _project(panel: Panel, weights: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """XW, W and the columns' sketches, in one pass. With the panel's own component `scores`, W is their loadings.
+
+    A row with gaps is scaled up for the weight that it lacks.
+    """
+    (n, d), r = panel.columns.shape, weights.shape[1]
+    factors, lacking, sketches = panel.zeros(n, r), panel.zeros(n, r), panel.zeros(d, 1 + SEGMENTS).float()
+    for positions, (values, observed, *_) in panel.blocks():
+        if scores is not None:
+            weights[positions] = values @ scores
+        factors.addmm_(values.T, weights[positions])
+        if observed is not None:
+            lacking.addmm_((~observed).T.double(), weights[positions].square())
+        sketches[positions] = sketch(values).float()
+    factors, lacking, sketches = map(panel.share.total, (factors, lacking, sketches))
+    weights = weights if scores is None else panel.share.total(weights)
+    return factors / (1 - lacking / weights.square().sum(0).clamp(min=1e-300)).clamp(min=0.2), weights, sketches
+
+
+def _whitened(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The standardised principal components of `values` (n, r), skewed to the right, and the W that gives them."""
+    values = values - values.mean(0)
+    _, sizes, directions = torch.linalg.svd(values, full_matrices=False)
+    kept = sizes > 1e-12 * sizes[:1]
+    rotation = directions[kept].T / sizes[kept] * np.sqrt(len(values))
+    rotation = rotation * skewed_right((values @ rotation).T).T
+    return values @ rotation, (weights @ rotation * len(weights)).float()

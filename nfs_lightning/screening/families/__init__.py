@@ -1,0 +1,1 @@
+"""The kinds of response: means, quantiles, cases, classes and censored times."""

@@ -1,0 +1,1 @@
+"""The paper's heads and networks, its three statistics, and their null pools."""
