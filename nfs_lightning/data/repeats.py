@@ -42,7 +42,7 @@ def with_implied_clusters(roles: Roles, rows: RowLabels) -> Roles:
 
 
 def with_copies_clustered(dataset: Dataset) -> Dataset:
-    """`dataset` with each row and its exact copies as a cluster, if there are enough copies to matter."""
+    """`dataset` with each row and its copies or replicates as a cluster, if there are enough copies to matter."""
     groups = _copies(dataset)
     if groups is None:
         return dataset
@@ -60,31 +60,36 @@ def _copies(dataset: Dataset) -> np.ndarray | None:
     """A code (n,) that copies share, or None if no rows repeat or they repeat by chance.
 
     Rows that agree by chance are outnumbered by rows that nearly agree. So they are copies only if the response
-    alone, or each of two separate runs of columns alone, nearly always tells which rows agree in everything.
+    alone, or each half of the columns alone, nearly always tells which rows agree in everything. Replicates of one
+    unit, such as plots of one crop variety, agree in the columns alone.
     """
-    responses = dataset.responses.to_numpy()
-    answered, response = ~np.isnan(responses).all(axis=1), _hashes(responses)
-    if not _pairs(response[answered]):
-        return None
-    positions = np.arange(dataset.candidates.shape[1])
-    width, halves = min(COLUMNS_COMPARED, len(positions)) // 2, []
-    for run in positions[:width], positions[-width:]:
-        halves.append(np.zeros_like(response))
+    n, d = dataset.candidates.shape
+    width, halves = min(COLUMNS_COMPARED, d) // 2, np.zeros((2, n), np.uint64)
+    compared = dataset.candidates.take_columns(np.linspace(0, d - 1, 2 * width).round().astype(int))
+    for half, run in zip(halves, np.arange(2 * width).reshape(2, -1), strict=True):
         for start in range(0, width, COLUMNS_AT_A_TIME):  # most data are cleared by the first few columns
-            halves[-1] += _hashes(dataset.candidates.read(run[start : start + COLUMNS_AT_A_TIME]), seed=start)
-            if not _pairs(halves[-1]):
+            half += _hashes(compared.read(run[start : start + COLUMNS_AT_A_TIME]), seed=start)
+            if not _pairs(half):
                 return None
 
-    rows = np.flatnonzero(answered & np.any(halves, axis=0))  # blank rows are no copies of each other
-    whole = _hashes(np.column_stack([response, *halves, _hashes(dataset.covariates.to_numpy(float))]))[rows]
-    copied, in_response = _pairs(whole), _pairs(response[rows])
-    in_half = max(_pairs(half[rows]) for half in halves)
-    responses_differ = 1 - in_response / max(1, math.comb(len(rows), 2))  # a rare event seldom breaks a tie
-    if copied <= min((1 - NEAR_MISSES) * in_response, (1 - NEAR_MISSES * responses_differ) * in_half):
-        return None
-    groups = -1 - np.arange(len(responses))
-    groups[rows] = pd.factorize(whole)[0]
+    responses = dataset.responses.to_numpy()
+    rows = np.flatnonzero(~np.isnan(responses).all(axis=1) & halves.any(axis=0))  # blank rows copy nothing
+    keys, in_half = _hashes(halves.T[rows]), max(_pairs(half[rows]) for half in halves)
+    firsts = rows[np.sort(np.unique(keys, return_index=True)[1])[:COLUMNS_COMPARED]]
+    if _pairs(keys) <= (1 - NEAR_MISSES) * in_half or not _are_separate_units(compared.take_rows(firsts).read()):
+        response, covariates = _hashes(responses[rows]), _hashes(dataset.covariates.to_numpy(float)[rows])
+        keys, in_response = _hashes(np.column_stack([response, keys, covariates])), _pairs(response)
+        responses_differ = 1 - in_response / max(1, math.comb(len(rows), 2))  # a rare event seldom breaks a tie
+        if _pairs(keys) <= min((1 - NEAR_MISSES) * in_response, (1 - NEAR_MISSES * responses_differ) * in_half):
+            return None
+    groups = -1 - np.arange(n)
+    groups[rows] = pd.factorize(keys)[0]
     return pd.factorize(groups)[0]
+
+
+def _are_separate_units(rows: np.ndarray) -> bool:
+    """Whether distinct `rows` are more than mixtures of a few, as a design's doses or one locus's genotypes are."""
+    return np.linalg.matrix_rank(np.nan_to_num(rows)) > max(FEWEST_CLUSTERS, min(rows.shape) / 2)
 
 
 def _hashes(values: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -60,6 +60,20 @@ def test_copied_rows_are_clusters(x, y):
     assert says(dataset, "120 rows repeating another, as among rows '0', '120'")
 
 
+@pytest.mark.parametrize("d", [60, 3000])
+def test_replicates_are_clusters_whatever_their_responses(d):
+    rng = np.random.default_rng(0)
+    measured, linked = rng.normal(size=(N, d)), (rng.random((N, d)) < 30 / d).cumsum(axis=1) % 2
+    for x in measured, linked:
+        dataset = as_dataset(x[TWICE], rng.normal(size=2 * N), condition_on=np.arange(2 * N) < N)
+        np.testing.assert_array_equal(dataset.clusters[:, 0], TWICE)
+
+
+def test_the_doses_of_an_experiment_are_no_replicates():
+    dose = np.repeat(np.linspace(1, 2, 20), 6)
+    assert as_dataset(dose[:, None] ** np.arange(1, 5), NOISE["y"].to_numpy()).clusters is None
+
+
 def test_one_copy_is_only_named():
     dataset = as_dataset(NOISE.iloc[[*range(N), 7]].reset_index(drop=True), "y")
     assert dataset.clusters is None
