@@ -22,7 +22,7 @@ CONSTANTS = {
     "screening.scores.score_test": ["NOTABLE"],
     "screening.scores.omnibus": ["HALF_UNITS", "RANK_SHARE"],
     "screening.paper.heads": ["SHRINKAGE"],
-    "screening.null.background": ["MOST_COMPONENTS"],
+    "screening.null.background": ["MOST_COMPONENTS", "NEARBY", "PRIOR_TERMS"],
     "screening.families.linked_families": ["LOG_RATIO_PRIOR"],
     "inference.tails": ["BLUR"],
     "inference.dependence": ["SPELL"],

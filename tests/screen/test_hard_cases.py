@@ -48,6 +48,26 @@ def test_a_background_holds_the_level_and_the_false_discovery_rate(scenario, scr
     assert np.log(corrected[:, :8]).mean() < np.log(0.005)
 
 
+def replicated(seed, error):
+    """Three neighbouring rows measure each of 200 units. The columns say nothing about a unit's own response."""
+    rng, unit = np.random.default_rng(seed), np.arange(600) // 3
+    x = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 1200)) + rng.normal(size=(200, 1200))
+    return x[unit] + error * rng.normal(size=(600, 1200)), rng.normal(size=200)[unit] + 0.5 * rng.normal(size=600)
+
+
+def test_rows_that_nearly_repeat_get_a_background_whose_errors_are_right(screen):
+    results = [screen(*replicated(seed, 0.1), null_draws=512) for seed in range(4)]
+    assert all(result.diagnostics["background_share"] > 0.5 for result in results)
+    deviates = np.array([result.table["slope"] / result.table["slope_se"] for result in results])
+    assert deviates.var() == pytest.approx(1, abs=0.1)  # K's own eigenvalues would give 1/(1 − 200/1050)
+    assert within_chance(np.array([result.table["p_value"] for result in results]), 0.01, low=0)
+
+
+def test_exact_replicates_hold_the_level_of_both_methods(screen):
+    assert within_chance(np.array([screen(*replicated(seed, 0)).table["p_value"] for seed in range(3)]), 0.05)
+    assert sum(bool(nfs.select(*replicated(seed, 0)).selected) for seed in range(20)) <= 2
+
+
 def test_a_background_survives_a_checkpoint_and_serves_the_follow_ups(screen, tmp_path):
     data = nfs.simulate_factor_data(320, 600, effects=["linear"], strength=0.8, scenario="relatives")
     groups = {place: data.X.columns[place : place + 5] for place in range(0, 600, 5)}

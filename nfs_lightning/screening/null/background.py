@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nfs_lightning.screening.basis.projector import Projector
 from nfs_lightning.screening.basis.variables import Variables, checksums
@@ -15,6 +16,8 @@ MOST_COMPONENTS, FEWEST_COMPONENTS, MOST_CELLS = 512, 128, 2**24
 """The Gram matrix is held on its leading components, so that memory stays linear in the rows."""
 RATIOS = torch.from_numpy(np.r_[0, np.logspace(-3, 2, 201)])
 """The background's variance over the noise's, as tried by the likelihood."""
+NEARBY, PRIOR_TERMS, SMOOTHINGS = 0.25, 30, 3
+"""Σ's eigenvalues are corrected together within this distance in logarithms, as if so many more fitted exactly."""
 
 
 class Kinship(NamedTuple):
@@ -47,14 +50,14 @@ class Kinship(NamedTuple):
 
 
 class Variance(NamedTuple):
-    """The restricted maximum likelihood fit of Σ = I + ratio · K to a residual."""
+    """The restricted maximum likelihood fit of Σ = I + ratio · K to a residual, with its eigenvalues corrected."""
 
     directions: Tensor
     """K's eigenvectors (r, r), in the coordinates of its basis."""
     variances: Tensor
     """Σ's eigenvalues (r,)."""
     evidence: float
-    """Twice the log likelihood that it gains over Σ = I."""
+    """Twice the log likelihood that it gains over Σ = I, before the correction."""
     share: float
     """The background's share of the residual's variance."""
 
@@ -67,11 +70,29 @@ class Variance(NamedTuple):
         """
         strengths, directions = torch.linalg.eigh(gram)
         strengths = strengths.clamp(min=0) * freedom / strengths.clamp(min=1e-300).sum()
-        variances = 1 + RATIOS.to(gram)[:, None] * strengths
-        left = 1 - (1 - 1 / variances) @ (coordinates @ directions).square() * evenness / freedom
+        variances, squares = 1 + RATIOS.to(gram)[:, None] * strengths, (coordinates @ directions).square()
+        left = 1 - (1 - 1 / variances) @ squares * evenness / freedom
         gains = -freedom / evenness * left.clamp(min=1e-12).log() - variances.log().sum(1)
         best = int(gains.argmax())
-        return cls(directions, variances[best], float(gains[best]), float(RATIOS[best] / (1 + RATIOS[best])))
+        corrected = _corrected(variances[best], squares, freedom, evenness)
+        return cls(directions, corrected, float(gains[best]), float(RATIOS[best] / (1 + RATIOS[best])))
+
+
+def _corrected(variances: Tensor, squares: Tensor, freedom: int, evenness: float) -> Tensor:
+    """Σ's eigenvalues (r,), moved smoothly towards the residual's `squares` (r,) along their directions.
+
+    A finite number of columns spreads K's eigenvalues out. Unless the response follows those very columns, it then
+    varies more than Σ allows in just the directions that Σ⁻¹ trusts most. All outside the basis is one more direction.
+    """
+    outside = max(freedom - len(squares), 0)
+    counts, variances = pad(torch.ones_like(squares), (0, 1), value=outside), pad(variances, (0, 1), value=1)
+    squares = torch.cat([squares, (freedom - squares.sum(0, keepdim=True)).relu() * (outside > 0)])
+    kernel = (-((variances.log()[:, None] - variances.log()) / NEARBY).square() / 2).exp()
+    totals = kernel @ counts + PRIOR_TERMS
+    for _ in range(SMOOTHINGS):
+        misfits = squares / variances
+        variances = variances * ((kernel @ misfits * counts.sum() / misfits.sum() + PRIOR_TERMS) / totals) ** evenness
+    return variances[:-1] / variances[-1]
 
 
 def _projected(basis: Tensor, projector: Projector) -> tuple[Tensor, Tensor]:
@@ -175,7 +196,7 @@ class Background(NoBackground):
         """I − Σ^(−1/2) on the basis (r, r), and Σ⁻¹'s diagonal (n,) as a share of what projection leaves there."""
         if fold not in self._whitenings:
             directions, variances, *_ = self._variance(self.kinship.grams.sum(0) - self.kinship.grams[fold])
-            taken = (self._basis @ (directions * (1 - 1 / variances).sqrt()).float()).square().sum(1)
+            taken = (self._basis @ directions.float()).square() @ (1 - 1 / variances).float()
             diagonal = (1 - taken / (1 - self._outside.square().sum(1)).clamp(min=1e-3)).clamp(min=1e-6)
             self._whitenings[fold] = (directions * (1 - variances.rsqrt()) @ directions.T).float(), diagonal
         return self._whitenings[fold]

@@ -1,5 +1,6 @@
 """The null model: the response given the factors and covariates alone, which every variable is tested against."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -117,25 +118,23 @@ def condition(
 
 def _noise(design: Design, family: Family, fitted: Tensor, always_serial: bool, background: Kin | None) -> Noise:
     """Clusters are the user's word. Otherwise the rows are a time series if the likelihood says so; and if the bulk
-    of the variables is inflated even then, a background replaces that model if it gains twice as much.
-    Persistent columns let a background mimic a time series, but it is not valid for overlapping forecasts.
+    of the variables is inflated even then, a background replaces that model if it gains more, with BIC's price for
+    the lags waived. Persistent columns let a background mimic a time series, but it fails for overlapping forecasts.
     """
     projector, residual = _residual(design, family, fitted, models_variance=False)
     if design.clusters is not None:
         return _clustered(design, projector, residual)
     noise = independent = Noise.independent(*_residual(design, family, fitted, models_variance=True))
-    gain = 0.0
+    to_beat = 0.0
     if design.serial:
         series, gain = TimeSeries.fit(residual, projector.taken_from_residuals, projector.kept, family.has_spells)
-        noise = DependentNoise(projector, residual, series) if always_serial or gain > 0 else noise
+        if always_serial or gain > 0:
+            noise = DependentNoise(projector, residual, series)
+            to_beat = gain + len(series.coefficients) * math.log(len(residual))
     if background is None or always_serial or not (background.sample is None or noise.is_inflated(background.sample)):
         return noise
     related = replace(independent, kinship=background.kinship())
-    return (
-        related
-        if background.sample is None or related.background.evidence > CLEAR_BACKGROUND + 2 * max(gain, 0)
-        else noise
-    )
+    return related if background.sample is None or related.background.evidence > CLEAR_BACKGROUND + to_beat else noise
 
 
 def _clustered(design: Design, projector: Projector, residual: Tensor) -> Noise:
