@@ -56,6 +56,7 @@ def run_screen(
         serial=settings.serial,
         unwanted_only=given.unwanted_only,
         background=settings.background != "never",
+        sharpen=bool(settings.trunk),
         share=job.work.team,
     )
     work = journalled(resume_dir, data, settings, job)

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
 from nfs_lightning.runtime.blocks import Share
 from nfs_lightning.screening.basis.design import Design
 from nfs_lightning.screening.factors.components import Panel
 from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.factors.diversified import sharpened_factors
+from nfs_lightning.screening.factors.diversified import sharpened
 from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.families.family import Family
 from nfs_lightning.screening.families.family_choice import families_of
@@ -42,7 +41,7 @@ def null_models(
     design = given.design(data.design, data.candidates)
     check_partners(design, settings)
     if settings.stepwise:
-        design = with_sharpened_factors(design, data.candidates)
+        design = with_sharpened_factors(design, data)
     trunk = learners.fitted_trunk.on(data) if learners.fitted_trunk else learners.neural_trunk(settings)
     background = background_of(data, settings)
     return [
@@ -65,8 +64,12 @@ def null_model(
     return with_averaged_sandwich(conditioning, design.inputs[:0] if sample is None else sample, settings.block_size)
 
 
-def with_sharpened_factors(design: Design, columns: Columns) -> Design:
-    return replace(design, sharpened=sharpened_factors(design.inputs[: design.evident], columns))
+def with_sharpened_factors(design: Design, data: DiversifiedFactorDataModule) -> Design:
+    """Even among many columns the factors' error shows, once a signal has taken nearly all of the noise away."""
+    if data.factors.is_sharpened:
+        return design
+    factors = replace(data.factors, values=design.inputs[: design.evident].T)
+    return replace(design, sharpened=sharpened(factors, Panel(data.candidates, Share(data.share.device))).values.T)
 
 
 def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:

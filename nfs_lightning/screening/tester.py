@@ -63,7 +63,7 @@ class ScreeningTester(PaperTest):
         fixed = asdict(regression.settings) | {"head": "solved", "serial": data.serial, "n_factors": data.n_factors}
         chosen, job = ScreenSettings.from_keywords(fixed | settings), Job()
         if chosen.stepwise:
-            conditioning = replace(conditioning, design=with_sharpened_factors(conditioning.design, data.candidates))
+            conditioning = replace(conditioning, design=with_sharpened_factors(conditioning.design, data))
         model = assembled(data, Given(), chosen, [conditioning], job.learners, job.begin(data.target))
         model = calibrated(model, data.sample.to(regression.device), job)
 

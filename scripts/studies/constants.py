@@ -12,7 +12,7 @@ from studies.scoring import Plan, Row, power_at, size_ratio
 
 CONSTANTS = {
     "screening.factors.factor_count": ["CLUMP"],
-    "screening.factors.diversified": ["SPARE_FACTORS", "FEW_FACTORS"],
+    "screening.factors.diversified": ["SPARE_FACTORS", "FEW_FACTORS", "MOST_PRECISION"],
     "screening.basis.design": ["UNITS_PER_TERM"],
     "screening.learning.trunk_net": ["WIDTH", "LEARNING_RATE", "WEIGHT_DECAY"],
     "screening.null.trunk": ["SPARE_FACTOR_WEIGHT"],

@@ -21,10 +21,23 @@ def test_every_route_gives_the_principal_components(data, limits, monkeypatch):
         monkeypatch.setattr(components, name, value)
     z = ((data.X - data.X.mean()) / data.X.std(ddof=0)).to_numpy()
     scores, sizes, _ = np.linalg.svd(z, full_matrices=False)
-    factors = factors_of(data.X, data.y, n_factors=2)
+    factors = factors_of(data.X, data.y, n_factors=2, sharpen=False)
     assert angle(factors.values, scores[:, :2]) < 1e-5
     assert factors.scree[:2].numpy() == pytest.approx(sizes[:2] ** 2 / z.size)
     assert z @ factors.projection.numpy() / 120 == pytest.approx(factors.values.numpy(), abs=1e-4)
+
+
+def test_sharpening_is_two_rounds_of_weighted_regression_that_come_nearer_the_truth(data):
+    x = data.X + np.random.default_rng(0).normal(size=data.X.shape) * np.linspace(0, 3, 120)
+    plain, sharp = (factors_of(x, data.y, n_factors=2, sharpen=sharpen).values.numpy() for sharpen in (False, True))
+    z, scores = ((x - x.mean()) / x.std(ddof=0)).to_numpy(), plain
+    least = np.mean((z - plain @ np.linalg.lstsq(plain, z)[0]) ** 2) / 10
+    for _ in range(2):
+        loadings, errors = np.linalg.lstsq(scores, z)[:2]
+        scores = z @ (loadings / np.maximum(errors / len(z), least)).T
+    assert angle(sharp, scores) < 1e-6
+    assert sharp.T @ plain / len(z) == pytest.approx(np.eye(2), abs=0.02)
+    assert angle(sharp, data.factors) < angle(plain, data.factors)
 
 
 @pytest.mark.parametrize("scenario", ["gaussian", "weak_factors", "counts", "gaps"])

@@ -48,6 +48,19 @@ def test_a_background_holds_the_level_and_the_false_discovery_rate(scenario, scr
     assert np.log(corrected[:, :8]).mean() < np.log(0.005)
 
 
+@pytest.mark.parametrize("has_levels", [False, True])
+def test_many_rows_do_not_take_the_error_in_the_factors_for_effects(has_levels, screen):
+    p_values = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        factors, unit = rng.normal(size=(3000, 3)), np.arange(3000) // 10
+        x = factors @ rng.normal(size=(3, 80)) + rng.normal(size=(3000, 80)) * rng.lognormal(0, 0.5, 80)
+        y = factors[:, 0] + factors[:, 1] + 0.7 * rng.normal(size=3000)
+        x += has_levels * 3 * rng.normal(size=(300, 80))[unit]
+        p_values.append(screen(x, y, null_draws=512, absorb=unit if has_levels else None).table["p_value"])
+    assert within_chance(np.array(p_values), 0.01, low=0)
+
+
 def replicated(seed, error):
     """Three neighbouring rows measure each of 200 units. The columns say nothing about a unit's own response."""
     rng, unit = np.random.default_rng(seed), np.arange(600) // 3

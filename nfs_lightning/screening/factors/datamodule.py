@@ -30,7 +30,7 @@ from nfs_lightning.screening.factors.dataset_design import (
     holding_fixed,
     is_time_series,
 )
-from nfs_lightning.screening.factors.diversified import Factors, estimate_factors
+from nfs_lightning.screening.factors.diversified import Factors, estimate_factors, sharpened
 from nfs_lightning.screening.factors.factor_count import can_carry_background
 from nfs_lightning.screening.factors.outside_factors import projection_matrix, same_columns
 from nfs_lightning.screening.factors.volatility import VOLATILITY_COLUMNS, shared_volatility
@@ -56,6 +56,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     `unlabelled` (other rows of the same columns) or `projection` (the user's own d × r matrix) is given.
     `X` may also be a ready Dataset, which holds its own responses, covariates and clusters. Without a
     `background` to take what a few factors leave, a scree with no end gets as many factors as the data allow.
+    With `sharpen`, the principal components of few columns are weighed again by each column's precision.
     With `unwanted_only`, the factors are those that the response does not cause.
     Networks under a user's Trainer never see the `held_out` share of the rows, on which they can then be tested.
     """
@@ -82,6 +83,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         seed: int = 0,
         serial: Literal["auto", "always", "never"] = "auto",
         background: bool = True,
+        sharpen: bool = True,
         unwanted_only: bool = False,
         share: Share | None = None,
     ) -> None:
@@ -98,6 +100,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         self.allows_background = background and not unwanted_only and self.has_plain_rows and can_carry_background(n, d)
         sources = (reserved_rows > 0) + (unlabelled is not None) + (projection is not None)
         require(sources <= 1, "Give at most one of reserved_rows, unlabelled and projection.")
+        self.sharpens = sharpen and not sources and not can_carry_background(n, d)
         require(reserved_rows <= n / 2, f"reserved_rows={reserved_rows} is more than half of the {n} rows.")
         self.reserved = np.sort(np.random.default_rng(seed).permutation(n)[:reserved_rows])
         self.source = self.dataset.candidates.take_rows(self.reserved) if reserved_rows else None
@@ -135,9 +138,9 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
     def _all_factors(self) -> Factors:
         source = None if self.source is None else Panel(self.source, self.share)
         count, clusters = 0 if self.unwanted_only else self.n_factors, self.dataset.clusters
-        return estimate_factors(
-            self._panel(slice(None)), count, source, self.projection, self.allows_background, clusters
-        )
+        panel = self._panel(slice(None))
+        factors = estimate_factors(panel, count, source, self.projection, self.allows_background, clusters)
+        return sharpened(factors, panel) if self.sharpens else factors
 
     def _panel(self, rows: np.ndarray | slice) -> Panel:
         covariates = standardise(as_tensor(self.dataset.covariates.iloc[rows], self.share.device).T).values

@@ -1,14 +1,14 @@
 """Diversified factors F̃ = WᵀX/d: observable stand-ins for the latent factors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nfs_lightning.data.columns import Columns
-from nfs_lightning.runtime.blocks import Share, standardise
 from nfs_lightning.screening.basis.design import skewed_right
 from nfs_lightning.screening.basis.variables import row_keys
 from nfs_lightning.screening.factors.components import Panel, leading_components
@@ -24,6 +24,8 @@ from nfs_lightning.screening.factors.factor_count import (
 from nfs_lightning.settings.declaration import require
 
 SEGMENTS = 8
+SHARPENINGS, MOST_PRECISION = 2, 10.0
+"""A column's precision counts up to this multiple of the average column's, so that no few columns take over."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Factors:
     values: Tensor
     """Uncorrelated, with unit variance, strongest first: (n, r)."""
     projection: Tensor
-    """The W (d, r) that gives them from standardised columns."""
+    """The W (d, r) that gives them from standardised columns, before any sharpening."""
     scree: Tensor
     """The share of the variance of each leading component that is no clump."""
     evident: int
@@ -44,6 +46,7 @@ class Factors:
     """Each column's fold, (d,)."""
     overfit: float = 1.0
     """How much they widen a null statistic, if they have seen the response."""
+    is_sharpened: bool = False
 
     def representative(self, count: int) -> np.ndarray:
         """Places of up to `count` usable columns, spread over their kurtosis."""
@@ -76,7 +79,7 @@ def estimate_factors(
     scores, scree, used = leading_components(source or panel, most + 2 * EDGE_WINDOW)
     weights = panel.zeros(d, len(scree))
     if source is None:
-        values, weights, sketches = _project(panel, weights, scores)
+        values, weights, sketches = _project(panel, weights, lambda values: values @ scores)
     else:
         for positions, block in source.blocks():
             weights[positions] = block.values @ scores
@@ -98,20 +101,27 @@ def estimate_factors(
     return Factors(values, weights, scree, min(evident, values.shape[1]), sketches, order, folds)
 
 
-def sharpened_factors(factors: Tensor, columns: Columns) -> Tensor:
-    """Standardised `factors` (r, n) again, with each of the `columns` weighed by the precision of its own part.
+def sharpened(factors: Factors, panel: Panel) -> Factors:
+    """The evident factors again, with each column weighed by the precision of its own part.
 
-    Principal components weigh all columns alike, so each column still holds a little news about the factors. That
-    shows once a signal has taken nearly all of the noise away.
+    Principal components weigh all columns alike, so each column still holds some news about the factors, and so about
+    any response to them. Many rows would show that in few columns. Precision weights leave none, if all is normal.
     """
-    panel = Panel(columns, Share(factors.device))
-    loadings = torch.cat([block.values @ factors.T / factors.shape[1] for _, block in panel.blocks()])
-    own_variances = 1 - loadings.square().sum(1, keepdim=True)
-    weights = loadings / own_variances.clamp(min=own_variances.median() / 4)  # no few columns may take over
-    total = torch.zeros_like(factors)
-    for positions, block in panel.blocks():
-        total.addmm_(weights[positions].T, block.values)
-    return standardise(total).values
+    (n, d), k = panel.columns.shape, factors.evident
+    evident, least = factors.values[:, :k], max(1 - float(factors.scree[:k].sum()), 1e-6) / MOST_PRECISION
+
+    def by_precision(scores: Tensor, values: Tensor) -> Tensor:
+        loadings, energies = values @ scores, torch.linalg.vector_norm(values, dim=1, keepdim=True).square()
+        own = torch.maximum(energies - loadings.square().sum(1, keepdim=True), least * energies)
+        return loadings / own.clamp(min=1e-300)
+
+    scores = evident / n**0.5
+    for _ in range(SHARPENINGS if k else 0):
+        values = _project(panel, panel.zeros(d, k), partial(by_precision, scores))[0]
+        scores = torch.linalg.qr(values - values.mean(0)).Q
+    left, _, right = torch.linalg.svd(scores.T @ evident)  # the rotation that keeps each factor's identity
+    basis, triangle = torch.linalg.qr(torch.cat([scores @ left @ right, factors.values[:, k:]], 1))
+    return replace(factors, values=basis * triangle.diagonal().sign() * n**0.5, is_sharpened=True)
 
 
 def segment_of_rows(n: int) -> Tensor:
@@ -134,22 +144,24 @@ def _content_order(sketches: Tensor, weights: Tensor) -> np.ndarray:
     return order[kurtosis[order] > 0].cpu().numpy()
 
 
-def _project(panel: Panel, weights: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """XW, W and the columns' sketches, in one pass. With the panel's own component `scores`, W is their loadings.
+def _project(
+    panel: Panel, weights: Tensor, weigh: Callable[[Tensor], Tensor] | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """XW, W and the columns' sketches, in one pass. With `weigh`, a block's rows of W follow from its values.
 
     A row with gaps is scaled up for the weight that it lacks.
     """
     (n, d), r = panel.columns.shape, weights.shape[1]
     factors, lacking, sketches = panel.zeros(n, r), panel.zeros(n, r), panel.zeros(d, 1 + SEGMENTS).float()
     for positions, (values, observed, *_) in panel.blocks():
-        if scores is not None:
-            weights[positions] = values @ scores
+        if weigh is not None:
+            weights[positions] = weigh(values)
         factors.addmm_(values.T, weights[positions])
         if observed is not None:
             lacking.addmm_((~observed).T.double(), weights[positions].square())
         sketches[positions] = sketch(values).float()
     factors, lacking, sketches = map(panel.share.total, (factors, lacking, sketches))
-    weights = weights if scores is None else panel.share.total(weights)
+    weights = weights if weigh is None else panel.share.total(weights)
     return factors / (1 - lacking / weights.square().sum(0).clamp(min=1e-300)).clamp(min=0.2), weights, sketches
 
 
