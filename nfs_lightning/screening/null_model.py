@@ -11,7 +11,7 @@ from nfs_lightning.runtime.blocks import Share
 from nfs_lightning.screening.basis.design import Design
 from nfs_lightning.screening.factors.components import Panel
 from nfs_lightning.screening.factors.datamodule import DiversifiedFactorDataModule
-from nfs_lightning.screening.factors.diversified import sharpened
+from nfs_lightning.screening.factors.diversified import estimate_factors, sharpened
 from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.families.family import Family
 from nfs_lightning.screening.families.family_choice import families_of
@@ -69,14 +69,20 @@ def with_sharpened_factors(design: Design, data: DiversifiedFactorDataModule) ->
     if data.factors.is_sharpened:
         return design
     factors = replace(data.factors, values=design.inputs[: design.evident].T)
-    return replace(design, sharpened=sharpened(factors, Panel(data.candidates, Share(data.share.device))).values.T)
+    return replace(design, sharpened=sharpened(factors, _panel(data)).values.T)
+
+
+def _panel(data: DiversifiedFactorDataModule) -> Panel:
+    """The tested rows, for this process alone."""
+    return Panel(data.candidates, Share(data.share.device))
 
 
 def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:
     """Each column's fold: its chromosome, where several are known. Very many, as scaffolds are, share folds."""
     annotations = data.candidates.annotations
     if annotations is None or "chromosome" not in annotations or annotations["chromosome"].nunique() < 2:
-        return data.factors.folds
+        has_components = len(data.factors.scree) > 0  # which show whether neighbouring columns are linked
+        return (data.factors if has_components else estimate_factors(_panel(data))).folds
     return pd.factorize(annotations["chromosome"], use_na_sentinel=False)[0] % MOST_CHROMOSOMES
 
 
@@ -89,5 +95,5 @@ def background_of(data: DiversifiedFactorDataModule, settings: ScreenSettings) -
     if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
         return None
     places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
-    kinship = cache(lambda: Kinship.of(Panel(data.candidates, Share(data.share.device)), _folds(data)))
+    kinship = cache(lambda: Kinship.of(_panel(data), _folds(data)))
     return Kin(None if always else data.candidates.take_columns(np.sort(places)), kinship)

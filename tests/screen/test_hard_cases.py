@@ -61,6 +61,14 @@ def test_many_rows_do_not_take_the_error_in_the_factors_for_effects(has_levels, 
     assert within_chance(np.array(p_values), 0.01, low=0)
 
 
+def test_a_background_with_no_factors_does_not_test_a_cause_against_its_neighbours(screen):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(300, 48)), 16, axis=1) + 0.3 * rng.normal(size=(300, 768))
+    y = x[:, 40] + rng.normal(size=300)
+    always, never = (screen(x, y, n_factors=0, background=each).table["p_value"][40] for each in ("always", "never"))
+    assert np.log(always) < 0.8 * np.log(never)
+
+
 def replicated(seed, error):
     """Three neighbouring rows measure each of 200 units. The columns say nothing about a unit's own response."""
     rng, unit = np.random.default_rng(seed), np.arange(600) // 3
