@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
-from studies import constants, extensions, screening, selection
+from studies import constants, extensions, screening, selection, single_cells
 from studies.scoring import Plan
 
 from nfs_lightning.reporting.tracking import log_table
@@ -20,6 +20,8 @@ STUDIES = {
     "extensions": extensions.size_and_power,
     "stepwise": extensions.stepwise,
     "selection": selection.recovery,
+    "counts": single_cells.values,
+    "donors": single_cells.donors,
 }
 
 
