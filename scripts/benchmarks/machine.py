@@ -57,5 +57,8 @@ def matrix_operations(work: Callable[[], object]) -> int:
 
     formulas = dict.fromkeys([torch.ops.aten.addmm_, torch.ops.aten.baddbmm_], in_place)
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # the counter sees no other thread's work
         work()
+        torch.set_num_threads(threads)
     return counter.get_total_flops()
