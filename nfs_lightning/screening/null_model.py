@@ -66,7 +66,7 @@ def null_model(
 
 def with_sharpened_factors(design: Design, data: DiversifiedFactorDataModule) -> Design:
     """Even among many columns the factors' error shows, once a signal has taken nearly all of the noise away."""
-    if data.factors.is_sharpened:
+    if data.sharpens:
         return design
     factors = replace(data.factors, values=design.inputs[: design.evident].T)
     return replace(design, sharpened=sharpened(factors, _panel(data)).values.T)
@@ -81,8 +81,9 @@ def _folds(data: DiversifiedFactorDataModule) -> np.ndarray:
     """Each column's fold: its chromosome, where several are known. Very many, as scaffolds are, share folds."""
     annotations = data.candidates.annotations
     if annotations is None or "chromosome" not in annotations or annotations["chromosome"].nunique() < 2:
-        has_components = len(data.factors.scree) > 0  # which show whether neighbouring columns are linked
-        return (data.factors if has_components else estimate_factors(_panel(data))).folds
+        folds = estimate_factors(_panel(data)).folds if data.factors.folds is None else data.factors.folds
+        assert folds is not None
+        return folds
     return pd.factorize(annotations["chromosome"], use_na_sentinel=False)[0] % MOST_CHROMOSOMES
 
 

@@ -100,7 +100,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         self.allows_background = background and not unwanted_only and self.has_plain_rows and can_carry_background(n, d)
         sources = (reserved_rows > 0) + (unlabelled is not None) + (projection is not None)
         require(sources <= 1, "Give at most one of reserved_rows, unlabelled and projection.")
-        self.sharpens = sharpen and not sources and not can_carry_background(n, d)
+        self.sharpens = sharpen and not (sources or unwanted_only or can_carry_background(n, d))
         require(reserved_rows <= n / 2, f"reserved_rows={reserved_rows} is more than half of the {n} rows.")
         self.reserved = np.sort(np.random.default_rng(seed).permutation(n)[:reserved_rows])
         self.source = self.dataset.candidates.take_rows(self.reserved) if reserved_rows else None

@@ -42,11 +42,10 @@ class Factors:
     """A few numbers per column that recognise it later, (d, 1 + SEGMENTS). Zero if the column is unusable."""
     content_order: np.ndarray
     """The usable columns' places, in an order that ignores their units, names and positions."""
-    folds: np.ndarray
-    """Each column's fold, (d,)."""
+    folds: np.ndarray | None
+    """Each column's fold (d,). None without principal components, which show whether neighbours are linked."""
     overfit: float = 1.0
     """How much they widen a null statistic, if they have seen the response."""
-    is_sharpened: bool = False
 
     def representative(self, count: int) -> np.ndarray:
         """Places of up to `count` usable columns, spread over their kurtosis."""
@@ -71,8 +70,7 @@ def estimate_factors(
     if projection is not None or n_factors == 0:
         values, weights, sketches = _project(panel, panel.zeros(d, 0) if projection is None else projection)
         order = _content_order(sketches, weights)
-        folds = spread_and_folds(np.zeros((d, 0)), order)[1]
-        return Factors(*_whitened(values, weights), panel.zeros(0), weights.shape[1], sketches, order, folds)
+        return Factors(*_whitened(values, weights), panel.zeros(0), weights.shape[1], sketches, order, None)
 
     limit = factor_limit(n, d)
     most = max(limit, 0 if n_factors == "auto" else n_factors)
@@ -121,7 +119,7 @@ def sharpened(factors: Factors, panel: Panel) -> Factors:
         scores = torch.linalg.qr(values - values.mean(0)).Q
     left, _, right = torch.linalg.svd(scores.T @ evident)  # the rotation that keeps each factor's identity
     basis, triangle = torch.linalg.qr(torch.cat([scores @ left @ right, factors.values[:, k:]], 1))
-    return replace(factors, values=basis * triangle.diagonal().sign() * n**0.5, is_sharpened=True)
+    return replace(factors, values=basis * triangle.diagonal().sign() * n**0.5)
 
 
 def segment_of_rows(n: int) -> Tensor:
