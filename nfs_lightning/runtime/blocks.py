@@ -15,11 +15,18 @@ from nfs_lightning.data.columns import Columns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 Rows = Tensor | slice
 ALL = slice(None)
 
 CELLS_PER_CORE = 120_000
 """Rows × variables in a block, for each CPU core: enough to hide the cost of each call, and no more."""
+MOST_JOBS = 8
+"""Side by side in one process. More would only wait for the interpreter."""
+CACHED_BYTES = 2**22
+"""What a CPU core can work on several times over without going back to main memory."""
+REUSED_BYTES = 30 * 2**20
+"""Linux's allocator maps a larger array afresh each time, and its new pages then cost more than the work on them."""
 PASS_BYTES = 64
 """The working memory for one row of one variable, in a pass that only standardises it and takes sums."""
 
@@ -27,12 +34,14 @@ PASS_BYTES = 64
 class Share:
     """One process's part in a job. This one works alone; a subclass works with others."""
 
+    size = 1
+
     def __init__(self, device: torch.device | str = "cpu") -> None:
         self.device = torch.device(device)
 
-    def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
-        """Do `job` on this process's share of `items`."""
-        return map(job, items)
+    def work(self, job: Callable[[Item], Output], items: Sequence[Item], each: Map = map) -> Iterator[Output]:
+        """Do `job` on this process's share of `items`, through the map `each`."""
+        return each(job, items)
 
     def split(self, positions: np.ndarray, size: int) -> list[np.ndarray]:
         """Blocks of up to `size`, on which all the processes agree, though each knows only its own memory."""
@@ -81,13 +90,19 @@ def at_rows(values: Tensor, rows: Rows) -> Tensor:
     return values[..., rows] if isinstance(rows, slice) else values.index_select(-1, rows)
 
 
-def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES) -> int:
-    """How many variables to hold at once: a few for each core of a CPU, and half the free memory's worth on a GPU."""
+def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES, cells: int = CELLS_PER_CORE) -> int:
+    """How many variables to hold at once: some `cells` for each core of a CPU, and half the free memory on a GPU."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + cached
         return int(np.clip(free // (2 * cell_bytes * n_rows), 1, 32768))
-    return int(np.clip(CELLS_PER_CORE * min(torch.get_num_threads(), 8) // n_rows, 4, 4096))
+    return int(np.clip(cells // n_rows, 2, 2048)) * cores_for(device)
+
+
+def cached_parts(values: Tensor) -> list[slice]:
+    """Runs of the variables of `values` (B, …) that stay in a CPU's cache. A GPU takes them all at once."""
+    size = max(CACHED_BYTES // values[0].nbytes, 1) if values.is_cpu else len(values)
+    return [slice(start, start + size) for start in range(0, len(values), size)]
 
 
 def split(positions: np.ndarray, size: int) -> list[np.ndarray]:
@@ -95,19 +110,20 @@ def split(positions: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 @contextmanager
-def core_pool(cores: int) -> Iterator[Callable[[Callable[[Item], Output], Sequence[Item]], list[Output]]]:
-    """A map that gives each item one core of a CPU. That scales far better than threads inside small operations."""
+def core_pool(cores: int) -> Iterator[Map]:
+    """A map that gives each item its own cores. That scales far better than threads inside small operations."""
     threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(max(threads // cores, 1),))
     try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield lambda job, items: list((pool.map if min(cores, len(items)) > 1 else map)(job, items))
+        yield lambda job, items: pool.map(job, items) if min(cores, len(items)) > 1 else map(job, items)
     finally:
+        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
 
 def cores_for(device: torch.device) -> int:
     """How many jobs can run side by side."""
-    return torch.get_num_threads() if device.type == "cpu" else 1
+    return min(torch.get_num_threads(), MOST_JOBS) if device.type == "cpu" else 1
 
 
 def on_device(record: Any, device: torch.device) -> Any:

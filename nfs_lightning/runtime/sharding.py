@@ -12,7 +12,7 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, distributed
 
 from nfs_lightning.errors import InputError
-from nfs_lightning.runtime.blocks import Item, Output, Share
+from nfs_lightning.runtime.blocks import Item, Map, Output, Share
 from nfs_lightning.runtime.launchers import cluster_environment
 from nfs_lightning.runtime.quiet_trainer import quiet_lightning
 from nfs_lightning.settings.declaration import require
@@ -28,7 +28,7 @@ _launches: list[Fabric] = []
 class Team(Share):
     """The processes of one job, as one of them sees it. This is the team of one."""
 
-    size, leads = 1, True
+    leads = True
 
     def by_leader(self, job: Callable[[], Value]) -> Value:
         """Do `job` once, in the first process, and give every process its value, which must be on the CPU."""
@@ -52,13 +52,13 @@ class FabricTeam(Team):
         self.rank, self.size, self.leads = fabric.global_rank, fabric.world_size, fabric.is_global_zero
         self.parent = os.getppid()
 
-    def work(self, job: Callable[[Item], Output], items: Sequence[Item]) -> Iterator[Output]:
+    def work(self, job: Callable[[Item], Output], items: Sequence[Item], each: Map = map) -> Iterator[Output]:
         errors: list[Exception] = []
         try:
-            for item in items[self.rank :: self.size]:
+            for output in each(job, items[self.rank :: self.size]):
                 if not self.leads and os.getppid() != self.parent:
                     raise SystemExit(1)  # its launcher was killed, and nobody is left to take the results
-                yield job(item)
+                yield output
         except (InputError, OSError) as error:
             errors.append(error)
         for first in self.gather(errors):

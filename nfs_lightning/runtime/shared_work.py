@@ -65,22 +65,22 @@ class SharedWork:
     ) -> Measures:
         """The measures of `count` independent items, in order. `step` takes the places of up to `size` of them.
 
-        With `on_cores`, each core of a CPU takes a part of every block. After each of its own blocks, the leader calls
-        `watch` with the number of items that are done and the block's measures.
+        With `on_cores`, the cores of a CPU share that size, and each takes blocks of its own. After each of its blocks,
+        the leader calls `watch` with the number of items that are done and the block's measures.
         """
         team, blocks = self.team, self.recalled(f"{name}-*")
         pending = np.setdiff1d(np.arange(count), [place for block in blocks for place in block["places"].tolist()])
         cores = cores_for(team.device) if on_cores else 1
-        fitting, mine, done = _WithinMemory(step, math.ceil(size / cores)), [], count - len(pending)
-        size *= math.ceil(count / size / MOST_BLOCKS)
+        size, workers = math.ceil(size / cores), cores * team.size
+        fitting, mine, done = _WithinMemory(step, size), [], count - len(pending)
+        rounds = math.ceil(count / workers / (size * math.ceil(count / size / MOST_BLOCKS)))
 
         def do_block(places: np.ndarray) -> State:
-            parts = np.array_split(places, min(cores, len(places)))
-            block = joined(each_core(fitting, parts)) | {"places": torch.tensor(places)}
+            block = fitting(places) | {"places": torch.tensor(places)}
             return self.journal.store(f"{self.prefix}{name}-{places[0]}", block)
 
         with core_pool(cores) as each_core:
-            for block in team.work(do_block, team.split(pending, min(size, math.ceil(count / team.size)))):
+            for block in team.work(do_block, team.split(pending, math.ceil(count / workers / rounds)), each_core):
                 mine.append(block)
                 done = min(count, done + team.size * len(block["places"]))
                 if watch and team.leads:

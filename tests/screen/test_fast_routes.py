@@ -6,10 +6,13 @@ import torch
 from scipy import stats
 
 from nfs_lightning.data.inputs import as_columns
+from nfs_lightning.runtime import blocks
 from nfs_lightning.runtime.blocks import Share
-from nfs_lightning.screening.basis.gram import combine_some, cross_products
+from nfs_lightning.screening.basis.curves import curve_derivatives
+from nfs_lightning.screening.basis.gram import combine, cross_products
 from nfs_lightning.screening.basis.variables import normal_scores
 from nfs_lightning.screening.factors.components import Panel, leading_components
+from nfs_lightning.screening.scores.slopes import Slopes
 
 
 @pytest.mark.parametrize("k", [1, 15, 16, 17, 28, 29, 32, 33, 45, 55])
@@ -23,7 +26,8 @@ def test_repeated_subjects_are_combined_as_their_copies_would_be():
     features, weights = (torch.tensor(random.normal(size=size)).float() for size in [(4, 6, 30), (5, 6)])
     subjects = torch.tensor([3, 0, 0, 2, 3])
     expected = torch.einsum("dk,dkn->dn", weights, features[subjects])
-    torch.testing.assert_close(combine_some(features, subjects, weights), expected)
+    torch.testing.assert_close(combine(features, weights, subjects), expected)
+    torch.testing.assert_close(combine(features[subjects], weights), expected)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -49,11 +53,51 @@ def test_zeros_keep_their_places_in_a_process_that_flushes_subnormals():
         torch.set_flush_denormal(False)
 
 
-@pytest.mark.parametrize("shape", [(300, 400), (400, 30), (20, 50)])
-def test_leading_components_are_those_of_a_full_decomposition(shape):
+def test_features_made_a_few_at_a_time_are_those_made_at_once(features_at, monkeypatch):
+    whole = features_at(*range(7))
+    monkeypatch.setattr(blocks, "CACHED_BYTES", 2 * whole.values[0].nbytes)
+    parted = features_at(*range(7))
+    assert len(blocks.cached_parts(parted.values)) == 4
+    torch.testing.assert_close(parted.values, whole.projector(whole.unprojected()), atol=1e-4, rtol=0)
+    torch.testing.assert_close(parted.products, whole.values @ whole.values.mT, atol=1e-2, rtol=0)
+    torch.testing.assert_close(parted.moments, whole.values @ whole.response, atol=1e-3, rtol=0)
+
+
+def test_slopes_are_those_of_every_feature_written_out(features_at):
+    features = features_at(*range(4))
+    layout, slopes = features.layout, Slopes(features, 1.4)
+    plain = torch.zeros_like(features.values)
+    plain[:, layout.own], plain[:, layout.modified] = curve_derivatives(features.scores, 1.4), features.modifiers.values
+    plain[:, layout.measured] = curve_derivatives(features.variables.value_scores, 1.4)
+    plain[:, layout.measured] *= features.value_slope[..., None]
+    plain *= features.interior(1.4)[:, None]
+    roots = torch.randn(*features.products.shape, generator=torch.Generator().manual_seed(0))
+    drawn = roots @ plain
+    torch.testing.assert_close(slopes.sums, plain.sum(2), atol=1e-2, rtol=1e-3)
+    torch.testing.assert_close(slopes.combined(roots[:, 0]), drawn[:, 0], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        slopes.variance_of_sum(roots.mT @ roots), drawn.sum(2).square().sum(1), atol=0, rtol=1e-3
+    )
+    for part, tolerance in (slice(layout.own.stop), 1e-3), (slice(None), 300**-0.5):  # modifiers correlate by chance
+        some = torch.zeros_like(roots)
+        some[..., part] = roots[..., part]
+        expected = (some @ plain).square().sum((1, 2))
+        torch.testing.assert_close(slopes.mean_of_squares(some.mT @ some), expected, atol=0, rtol=tolerance)
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("shape", [(300, 400), (400, 30), (20, 50), (30, 2)])
+def test_leading_components_are_those_of_a_full_decomposition(shape, threads):
     x = np.random.default_rng(0).normal(size=shape)
     directions, sizes, _ = np.linalg.svd(stats.zscore(x), full_matrices=False)
     scores, shares, _ = leading_components(Panel(as_columns(x), Share()), 25)
-    count = min(25, shape[0] - 1)
+    count = min(25, shape[0] - 1, shape[1])
     np.testing.assert_allclose(shares, sizes[:count] ** 2 / x.size)
     np.testing.assert_allclose(abs(scores.numpy()), abs(directions[:, :count]), atol=1e-8)

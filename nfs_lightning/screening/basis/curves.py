@@ -31,24 +31,30 @@ def _mixing() -> tuple[Tensor, Tensor]:
     whitening = torch.linalg.inv(torch.linalg.cholesky((centred * density) @ centred.T))
     slopes = whitening[1:] @ torch.gradient(hinges, dim=1)[0]
     _, rotation = torch.linalg.eigh((slopes * density.sqrt()) @ slopes.T)
-    mixing = torch.cat([whitening[:1], rotation.T[: CURVES - 1] @ whitening[1:]])
+    mixing = torch.cat([torch.eye(1, len(KNOTS)).to(grid), rotation.T[: CURVES - 1] @ whitening[1:]])
     mixing *= (mixing @ centred[:, -1:]).sign()
     return mixing.float(), -(mixing @ means[:, None]).float()
 
 
 def curves(x: Tensor, out: Tensor | None = None) -> Tensor:
-    """The curves' values (B, CURVES, n) at `x` (B, n)."""
+    """The curves' values (…, CURVES, n) at `x` (…, n)."""
     return _look_up(_value_table(), x, out)
 
 
 def curve_derivatives(x: Tensor, bandwidth: float, order: int = 1) -> Tensor:
-    """The curves' first or second smoothed derivatives (B, CURVES, n) at `x` (B, n)."""
+    """The curves' first or second smoothed derivatives (…, CURVES, n) at `x` (…, n)."""
     return _look_up(_derivative_table(bandwidth, order), x)
 
 
+def bend_derivatives(x: Tensor, bandwidth: float) -> Tensor:
+    """Likewise the first derivatives of all but the straight line."""
+    return _look_up(_derivative_table(bandwidth, 1)[1:], x)
+
+
 def _look_up(table: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
-    places = (x.clamp(-BOUND, BOUND) + BOUND).mul_(GRID_STEPS).round_().long()
-    return torch.gather(table.to(x).expand(len(x), -1, -1), 2, places[:, None].expand(-1, CURVES, -1), out=out)
+    places = x.clamp(-BOUND, BOUND).mul_(GRID_STEPS).add_(BOUND * GRID_STEPS + 0.5).long()[..., None, :]
+    shape = *x.shape[:-1], len(table), -1
+    return torch.gather(table.to(x).expand(shape), -1, places.expand(shape), out=out)
 
 
 @cache

@@ -29,7 +29,7 @@ class Gram(NamedTuple):
         ridge = RIDGE * (products.diagonal(dim1=1, dim2=2) + 1e-3 * n)
         factor = torch.linalg.cholesky_ex(products + torch.diag_embed(ridge)).L
         identity = torch.eye(factor.shape[1], device=factor.device, dtype=factor.dtype)
-        whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False)
+        whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False, left=False)
         kept = moments(whitening.square(), ridge) < 0.25  # the ridge's share of the whitened feature
         return cls(torch.where(kept[..., None], whitening, 0), kept.to(products))
 
@@ -58,12 +58,11 @@ def moments(features: Tensor, response: Tensor) -> Tensor:
     return (response.expand(len(features), -1)[:, None] @ features.mT)[:, 0]
 
 
-def combine(features: Tensor, weights: Tensor) -> Tensor:
-    """Σₖ weightsₖ ψₖ (B, n), for features (B, k, n) and weights (B, k)."""
-    return (weights[:, None] @ features)[:, 0]
+def combine(features: Tensor, weights: Tensor, subjects: Tensor | None = None) -> Tensor:
+    """Σₖ weightsₖ ψₖ (D, n), for features (B, k, n) and weights (D, k): of all B, or of these `subjects` (D,).
 
-
-def combine_some(features: Tensor, subjects: Tensor, weights: Tensor) -> Tensor:
-    """Likewise (D, n) for these `subjects` (D,), which may repeat, with no copy of their features."""
-    rows = subjects[:, None] * weights.shape[1] + torch.arange(weights.shape[1], device=subjects.device)
+    They may repeat, and their features are not copied.
+    """
+    rows = torch.arange(features.shape[:2].numel(), device=features.device).view(features.shape[:2])
+    rows = rows if subjects is None else rows[subjects]
     return embedding_bag(rows, features.flatten(0, 1), per_sample_weights=weights, mode="sum")

@@ -62,6 +62,10 @@ class Projector:
         """The projector for a block of variables with gaps."""
         return self if observed is None else replace(self, observed=observed)
 
+    def of_variables(self, part: slice) -> Self:
+        """The projector for a `part` of its block."""
+        return self if self.observed is None else self.on(self.observed[part])
+
     @property
     def weights(self) -> Tensor:
         """(n,), with mean one."""

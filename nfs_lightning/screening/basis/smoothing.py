@@ -23,8 +23,8 @@ def kernel_integral(a: Tensor) -> Tensor:
 
 
 def interior(x: Tensor, bandwidth: float) -> Tensor:
-    """Whether each x lies in the interior set [−b + h, b − h]."""
-    return x.abs() <= BOUND - bandwidth
+    """One where x lies in the interior set [−b + h, b − h], else zero."""
+    return x.detach().abs().le_(BOUND - bandwidth)
 
 
 def smoothed(function: Callable[[Tensor], Tensor], x: Tensor, bandwidth: float) -> Tensor:

@@ -1,7 +1,8 @@
 """Leading principal components of the standardised candidates, in passes over blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.fixed_effects import FixedEffects
-from nfs_lightning.runtime.blocks import Block, Share, block_size, read_block
+from nfs_lightning.runtime.blocks import PASS_BYTES, Block, Share, block_size, core_pool, cores_for, read_block, split
 
 GRAM_LIMIT = 2048
 """The largest side of a Gram matrix that is decomposed exactly."""
@@ -34,11 +35,37 @@ class Panel:
     removed: Tensor | None = None
     """An orthonormal basis (n, k) of whatever else is none."""
 
-    def blocks(self) -> Iterator[tuple[np.ndarray, Block]]:
-        """This process's blocks, each with its places among the columns."""
-        n, d = self.columns.shape
-        size = max(32, block_size(n, self.share.device))
-        return self.share.work(lambda part: (part, self.read(part)), self.share.split(np.arange(d), size))
+    def visit(self, step: Callable[..., None], *sums: Tensor, cell_bytes: int = PASS_BYTES) -> list[Tensor]:
+        """Call `step` with each block's places among the columns, the block, and `sums` for it to add to.
+
+        Each core of each process takes a run of the columns, with sums of its own. Their totals are returned.
+        """
+        (n, d), cores = self.columns.shape, cores_for(self.share.device)
+        size = max(32, block_size(n, self.share.device, cell_bytes) // cores)
+
+        def on_core(run: np.ndarray) -> list[Tensor]:
+            own = [torch.zeros_like(each) for each in sums]
+            for positions in split(run, size):
+                step(positions, self.read(positions), *own)
+            return own
+
+        def in_process(run: np.ndarray) -> list[Tensor]:
+            with core_pool(cores) as each_core:
+                found = each_core(on_core, np.array_split(run, cores))
+                return [reduce(Tensor.add_, terms) for terms in zip(sums, *found, strict=True)]
+
+        (mine,) = self.share.work(in_process, np.array_split(np.arange(d), self.share.size))
+        return [*map(self.share.total, mine)]
+
+    def per_column(self, measure: Callable[[Tensor], Tensor], width: int) -> Tensor:
+        """A row (d, width) for each column, from `measure` of each block's values."""
+        rows = self.zeros(self.columns.shape[1], width)
+
+        def note(positions: np.ndarray, block: Block) -> None:
+            rows[positions] = measure(block.values)
+
+        self.visit(note)
+        return self.share.total(rows)
 
     def read(self, positions: np.ndarray) -> Block:
         """A block in which the columns that say nothing about the factors are zero."""
@@ -88,10 +115,7 @@ def _top_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _from_column_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    values = panel.zeros(*reversed(panel.columns.shape))
-    for positions, block in panel.blocks():
-        values[positions] = block.values
-    values = panel.share.total(values)
+    values = panel.per_column(lambda values: values, panel.columns.shape[0])
     gram = values @ values.T
     loadings, strengths = _top_eigenpairs(gram, count)
     return torch.nn.functional.normalize(values.T @ loadings, dim=0), strengths, gram.diagonal()
@@ -115,8 +139,9 @@ def _from_subspace_iteration(panel: Panel, count: int) -> tuple[Tensor, Tensor, 
 def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
     """XXᵀ · basis (for None, the lower triangle of XXᵀ itself) in one pass, and each column's sum of squares."""
     n, d = panel.columns.shape
-    product, energies = panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d)
-    for positions, (values, *_) in panel.blocks():
+
+    def add(positions: np.ndarray, block: Block, product: Tensor, energies: Tensor) -> None:
+        values = block.values
         if basis is None:
             for start in range(0, n, BAND):
                 band, up_to = slice(start, start + BAND), slice(start + BAND)
@@ -124,4 +149,6 @@ def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
         else:
             product.addmm_(values.T, values @ basis)
         energies[positions] = torch.linalg.vector_norm(values, dim=1).square()
-    return panel.share.total(product), panel.share.total(energies)
+
+    product, energies = panel.visit(add, panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d))
+    return product, energies

@@ -33,12 +33,13 @@ def unwanted_factors(panel: Panel, outcomes: Tensor, n_factors: int | Literal["a
 
 def _coefficients(panel: Panel, factors: Tensor, response: Tensor) -> tuple[Tensor, Tensor]:
     """Each usable column's on the `factors` (·, r) and on the `response` (·, k), in units of its noise."""
-    (n, d), both = panel.columns.shape, torch.cat([factors / len(factors) ** 0.5, response], 1)
-    coefficients, noise = panel.zeros(d, both.shape[1]), panel.zeros(d, 1)
-    for positions, block in panel.blocks():
-        coefficients[positions] = fit = block.values @ both
-        noise[positions] = (block.values - fit @ both.T).norm(dim=1, keepdim=True) / (n - 1 - both.shape[1]) ** 0.5
-    coefficients, noise = panel.share.total(coefficients), panel.share.total(noise)
+    n, both = len(factors), torch.cat([factors / len(factors) ** 0.5, response], 1)
+
+    def regress(values: Tensor) -> Tensor:
+        fit = values @ both
+        return torch.cat([fit, (values - fit @ both.T).norm(dim=1, keepdim=True) / (n - 1 - both.shape[1]) ** 0.5], 1)
+
+    coefficients, noise = panel.per_column(regress, both.shape[1] + 1).split(both.shape[1], 1)
     scaled = (coefficients / noise)[noise[:, 0] > 1e-6]
     return scaled[:, : factors.shape[1]], scaled[:, factors.shape[1] :]
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nfs_lightning.runtime.blocks import Block
 from nfs_lightning.screening.basis.design import skewed_right
 from nfs_lightning.screening.basis.variables import row_keys
 from nfs_lightning.screening.factors.components import Panel, leading_components
@@ -26,6 +27,8 @@ from nfs_lightning.settings.declaration import require
 SEGMENTS = 8
 SHARPENINGS, MOST_PRECISION = 2, 10.0
 """A column's precision counts up to this multiple of the average column's, so that no few columns take over."""
+Weigh = Callable[[np.ndarray, Tensor], Tensor]
+"""A block's rows of W, from its places among the columns and its values."""
 
 
 @dataclass(frozen=True)
@@ -68,20 +71,17 @@ def estimate_factors(
     """
     n, d = panel.columns.shape
     if projection is not None or n_factors == 0:
-        values, weights, sketches = _project(panel, panel.zeros(d, 0) if projection is None else projection)
+        values, weights, sketches = _given(panel, panel.zeros(d, 0) if projection is None else projection)
         order = _content_order(sketches, weights)
         return Factors(*_whitened(values, weights), panel.zeros(0), weights.shape[1], sketches, order, None)
 
     limit = factor_limit(n, d)
     most = max(limit, 0 if n_factors == "auto" else n_factors)
     scores, scree, used = leading_components(source or panel, most + 2 * EDGE_WINDOW)
-    weights = panel.zeros(d, len(scree))
     if source is None:
-        values, weights, sketches = _project(panel, weights, lambda values: values @ scores)
+        values, weights, sketches = _sketched(panel, len(scree), lambda positions, values: values @ scores)
     else:
-        for positions, block in source.blocks():
-            weights[positions] = block.values @ scores
-        values, weights, sketches = _project(panel, source.share.total(weights))
+        values, weights, sketches = _given(panel, source.per_column(lambda values: values @ scores, len(scree)))
     order = _content_order(sketches, weights)
     spread, folds = spread_and_folds(weights.cpu().numpy() / len(scores) ** 0.5, order)
 
@@ -105,17 +105,17 @@ def sharpened(factors: Factors, panel: Panel) -> Factors:
     Principal components weigh all columns alike, so each column still holds some news about the factors, and so about
     any response to them. Many rows would show that in few columns. Precision weights leave none, if all is normal.
     """
-    (n, d), k = panel.columns.shape, factors.evident
+    n, k = len(factors.values), factors.evident
     evident, least = factors.values[:, :k], max(1 - float(factors.scree[:k].sum()), 1e-6) / MOST_PRECISION
 
-    def by_precision(scores: Tensor, values: Tensor) -> Tensor:
+    def by_precision(scores: Tensor, positions: np.ndarray, values: Tensor) -> Tensor:
         loadings, energies = values @ scores, torch.linalg.vector_norm(values, dim=1, keepdim=True).square()
         own = torch.maximum(energies - loadings.square().sum(1, keepdim=True), least * energies)
         return loadings / own.clamp(min=1e-300)
 
     scores = evident / n**0.5
     for _ in range(SHARPENINGS if k else 0):
-        values = _project(panel, panel.zeros(d, k), partial(by_precision, scores))[0]
+        values = _project(panel, k, partial(by_precision, scores))
         scores = torch.linalg.qr(values - values.mean(0)).Q
     left, _, right = torch.linalg.svd(scores.T @ evident)  # the rotation that keeps each factor's identity
     basis, triangle = torch.linalg.qr(torch.cat([scores @ left @ right, factors.values[:, k:]], 1))
@@ -142,25 +142,34 @@ def _content_order(sketches: Tensor, weights: Tensor) -> np.ndarray:
     return order[kurtosis[order] > 0].cpu().numpy()
 
 
-def _project(
-    panel: Panel, weights: Tensor, weigh: Callable[[Tensor], Tensor] | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """XW, W and the columns' sketches, in one pass. With `weigh`, a block's rows of W follow from its values.
+def _project(panel: Panel, count: int, weigh: Weigh) -> Tensor:
+    """XW (n, count) in one pass. A row with gaps is scaled up for the weight that it lacks."""
 
-    A row with gaps is scaled up for the weight that it lacks.
-    """
-    (n, d), r = panel.columns.shape, weights.shape[1]
-    factors, lacking, sketches = panel.zeros(n, r), panel.zeros(n, r), panel.zeros(d, 1 + SEGMENTS).float()
-    for positions, (values, observed, *_) in panel.blocks():
-        if weigh is not None:
-            weights[positions] = weigh(values)
-        factors.addmm_(values.T, weights[positions])
-        if observed is not None:
-            lacking.addmm_((~observed).T.double(), weights[positions].square())
-        sketches[positions] = sketch(values).float()
-    factors, lacking, sketches = map(panel.share.total, (factors, lacking, sketches))
-    weights = weights if weigh is None else panel.share.total(weights)
-    return factors / (1 - lacking / weights.square().sum(0).clamp(min=1e-300)).clamp(min=0.2), weights, sketches
+    def add(positions: np.ndarray, block: Block, factors: Tensor, lacking: Tensor, whole: Tensor) -> None:
+        weights = weigh(positions, block.values)
+        factors.addmm_(block.values.T, weights)
+        whole += weights.square().sum(0)
+        if block.observed is not None:
+            lacking.addmm_((~block.observed).T.double(), weights.square())
+
+    factors, lacking, whole = panel.visit(add, *panel.zeros(2, panel.columns.shape[0], count), panel.zeros(count))
+    return factors / (1 - lacking / whole.clamp(min=1e-300)).clamp(min=0.2)
+
+
+def _sketched(panel: Panel, count: int, weigh: Weigh) -> tuple[Tensor, Tensor, Tensor]:
+    """XW, W and the columns' sketches, in one pass."""
+    d = panel.columns.shape[1]
+    weights, sketches = panel.zeros(d, count), panel.zeros(d, 1 + SEGMENTS).float()
+
+    def noting(positions: np.ndarray, values: Tensor) -> Tensor:
+        weights[positions], sketches[positions] = weigh(positions, values), sketch(values).float()
+        return weights[positions]
+
+    return _project(panel, count, noting), panel.share.total(weights), panel.share.total(sketches)
+
+
+def _given(panel: Panel, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return _sketched(panel, weights.shape[1], lambda positions, values: weights[positions])
 
 
 def _whitened(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
-from nfs_lightning.runtime.blocks import block_size, read_block, split, standardise
+from nfs_lightning.runtime.blocks import Block, Share, standardise
 from nfs_lightning.screening.basis.projector import Projector
+from nfs_lightning.screening.factors.components import Panel
 
 VOLATILITY_COLUMNS = 2048
 
@@ -29,13 +30,14 @@ def shared_volatility(sample: Columns, projector: Projector) -> Tensor:
 
 def _mean_squares(columns: Columns, projector: Projector, guide: Tensor | None = None) -> Tensor:
     """Of each row's own parts (n,), with each column weighted by its squares' correlation with any `guide` (n,)."""
-    (n, d), device = columns.shape, projector.basis.device
-    squares, counts = projector.basis.new_zeros(2, n)
-    for positions in split(np.arange(d), block_size(n, device, projector.cell_bytes)):
-        block = read_block(columns, positions, device)
+
+    def add(positions: np.ndarray, block: Block, squares: Tensor, counts: Tensor) -> None:
         own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
         own.square_().clamp_(max=16)  # one wild cell is not the row's volatility
         weights = own.new_ones(len(own)) if guide is None else (standardise(own).values * guide).mean(1).relu()
         squares += weights @ own
         counts += weights.sum() if block.observed is None else weights @ block.observed.double()
+
+    panel = Panel(columns, Share(projector.basis.device))
+    squares, counts = panel.visit(add, *panel.zeros(2, columns.shape[0]), cell_bytes=projector.cell_bytes)
     return (squares / projector.kept + 1) / (counts + 1)

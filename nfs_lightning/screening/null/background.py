@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nfs_lightning.runtime.blocks import Block
 from nfs_lightning.screening.basis.projector import Projector
 from nfs_lightning.screening.basis.variables import Variables, checksums
 from nfs_lightning.screening.factors.components import Panel, leading_components
@@ -37,12 +38,15 @@ class Kinship(NamedTuple):
         basis = leading_components(panel, int(np.clip(MOST_CELLS // n, FEWEST_COMPONENTS, MOST_COMPONENTS))).scores
         rank, owners = basis.shape[1], torch.as_tensor(folds, device=basis.device)
         count = int(folds.max()) + 1
-        grams, energies, keys = basis.float().new_zeros(count, rank, rank), panel.zeros(count), panel.zeros(d)
-        for positions, block in panel.blocks():
+
+        def add(positions: np.ndarray, block: Block, grams: Tensor, energies: Tensor, keys: Tensor) -> None:
             loadings, keys[positions] = block.values @ basis, checksums(block.values)
             energies.index_add_(0, owners[positions], block.values.square().sum(1))
             for fold in np.unique(folds[positions]):
                 grams[fold] += (inside := loadings[folds[positions] == fold]).T @ inside
+
+        sums = basis.new_zeros(count, rank, rank, dtype=torch.float32), panel.zeros(count), panel.zeros(d)
+        grams, energies, keys = panel.visit(add, *sums)
         diagonals = grams.diagonal(dim1=1, dim2=2)
         diagonals -= ((energies - diagonals.sum(1)) / max(n - 1 - rank, 1))[:, None]
         keys, order = keys.sort()
@@ -122,8 +126,8 @@ class NoBackground:
         """Twice the log likelihood that it gains."""
         return 0.0
 
-    def response(self, variables: Variables, trends: Tensor) -> Tensor:
-        """What the variables are tested against, (n,) or (B, n), given their projected linear features (B, ·, n)."""
+    def response(self, variables: Variables, trends: Tensor | None = None) -> Tensor:
+        """What the variables are tested against, (n,) or (B, n). A set of them brings its projected `trends`."""
         return self.residual
 
     def decorrelated(self, variables: Variables, features: Tensor) -> Tensor:
@@ -153,12 +157,13 @@ class Background(NoBackground):
     def whole(self) -> Variance:
         return self._variance(self.kinship.grams.sum(0))
 
-    def response(self, variables: Variables, trends: Tensor) -> Tensor:
+    def response(self, variables: Variables, trends: Tensor | None = None) -> Tensor:
         """Σ⁻¹R with unit variance, rescaled along each of the orthogonal `trends` u to behave as independent noise.
 
         A score's variance is uᵀΣ⁻¹u, where independent rows would give only that sum's diagonal terms. Curves and
         interactions hardly follow K, and need no such care.
         """
+        trends = self.projector.on(variables.observed)(variables.own)[:, None] if trends is None else trends
         trends = torch.nn.functional.normalize(trends, dim=2, eps=1e-3)
         responses = trends.new_empty(len(trends), trends.shape[2])
         for fold, members in self._by_fold(variables, len(trends)):

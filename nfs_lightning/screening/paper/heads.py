@@ -17,6 +17,7 @@ from nfs_lightning.screening.basis.smoothing import difference_offsets
 from nfs_lightning.screening.learning.ensembles import BatchedMLP, Network, OwnEnsemble
 from nfs_lightning.screening.null.conditioning import Conditioning
 from nfs_lightning.screening.scores.features import Features, Layout, features_at_once
+from nfs_lightning.screening.scores.slopes import Slopes
 from nfs_lightning.settings.screen import OWN, NetworkSettings
 
 SHRINKAGE = 0.25
@@ -86,6 +87,25 @@ class Head(nn.Module, ABC):
         return (features.scores.shape[1] / features.variables.count).sqrt()
 
 
+class Quadratic(NamedTuple):
+    """What the losses of a block's solved heads share, for both networks and every null response."""
+
+    slopes: Slopes
+    ridge: Tensor
+    """The penalty on each squared weight, (B, k)."""
+    inverse: Tensor
+    """(ψψᵀ + penalty)⁻¹, (B, k, k)."""
+
+    @classmethod
+    def of(cls, features: Features, bandwidth: float) -> Self:
+        layout, products = features.layout, features.products
+        trend, shares = layout.own.start, products.new_full((layout.size,), SHRINKAGE)
+        shares[layout.line], shares[layout.common], shares[trend] = 1e4, 1e-3, 0
+        ridge = products[:, trend, trend, None] * shares + 1e-4
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(products + torch.diag_embed(ridge)).L)
+        return cls(Slopes(features, bandwidth), ridge, inverse)
+
+
 class SolvedHead(Head):
     """An output layer per variable, on the features ψ. Both losses, with the penalty, are quadratic in it.
 
@@ -93,12 +113,12 @@ class SolvedHead(Head):
     derivative. The plain line u is left to the omnibus, since v stands for it.
     """
 
-    _inverses: ClassVar[WeakKeyDictionary[Features, Tensor]] = WeakKeyDictionary()
+    _shared: ClassVar[WeakKeyDictionary[Features, dict[float, Quadratic]]] = WeakKeyDictionary()
 
     def __init__(self, count: int, conditioning: Conditioning, settings: NetworkSettings, own: Network | None) -> None:
         super().__init__(count, conditioning, settings, own)
-        self.layout = Layout.of(conditioning.design.modifiers)
-        self.weights = nn.Parameter(torch.zeros(count, self.layout.size, dtype=torch.float32))
+        modifiers = conditioning.design.modifiers
+        self.weights = nn.Parameter(modifiers.values.new_zeros(count, Layout.of(modifiers).size))
 
     @staticmethod
     def null_draws(n: int) -> int:
@@ -106,45 +126,30 @@ class SolvedHead(Head):
 
     def solve(self, features: Features, right: Tensor) -> Self:
         """Go to the minimum of the loss whose normal equations have this `right` side (B, k)."""
-        self.weights.data = moments(self._inverse(features), right)
+        self.weights.data = moments(self.shared(features).inverse, right)
         return self
 
     def values(self, features: Features, rows: Rows = ALL) -> Tensor:
         return combine(at_rows(features.values, rows), self.weights)
 
     def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
-        weights, layout, curves = self.weights, self.layout, at_rows(features.curve_slopes(self.bandwidth), rows)
-        total = combine(curves, torch.cat([weights[:, layout.own], weights[:, layout.measured]], 1))
-        return total.addcmul(curves[:, 0], weights[:, layout.modified] @ at_rows(features.modifiers.values, rows))
+        return self.shared(features).slopes.combined(self.weights, rows)
 
     def penalty(self, features: Features) -> Tensor:
-        return (self._ridge(features) * self.weights.square()).sum(1) / features.variables.count.clamp(min=1)
+        return (self.shared(features).ridge * self.weights.square()).sum(1) / features.variables.count.clamp(min=1)
 
     def slope_noise(self, features: Features) -> Tensor:
         """The mean of Σ g′² under the null, over the deviation of Σ g′. For normal variables it falls as k/√n."""
-        layout, modifiers, inverse = self.layout, features.modifiers.values, self._inverse(features)
-        covariance, slopes = inverse @ features.covariance @ inverse, features.curve_slopes(self.bandwidth)
-        places = torch.arange(layout.size, device=inverse.device)
-        curves, squares = torch.cat([places[layout.own], places[layout.measured]]), slopes @ slopes.mT
-        of_curves = (squares * covariance[:, curves[:, None], curves]).sum((1, 2))
-        of_modifiers = (covariance[:, layout.modified, layout.modified] * features.modifiers.products).sum((1, 2))
-        noise = of_curves + of_modifiers * squares[:, 0, 0] / modifiers.shape[1]
-        sums = features.slope_sums(self.bandwidth)
-        noise /= torch.linalg.vecdot(moments(covariance, sums), sums).sqrt()
-        return noise * features.projector.freedom**0.5 / (2 * CURVES + len(modifiers))
+        slopes, _, inverse = self.shared(features)
+        covariance = inverse @ features.covariance @ inverse
+        noise = slopes.mean_of_squares(covariance) / slopes.variance_of_sum(covariance).sqrt()
+        return noise * features.projector.freedom**0.5 / (2 * CURVES + len(features.modifiers.names))
 
-    def _ridge(self, features: Features) -> Tensor:
-        """The penalty on each squared weight, (B, k)."""
-        trend, shares = self.layout.own.start, features.products.new_full((self.layout.size,), SHRINKAGE)
-        shares[0], shares[self.layout.common], shares[trend] = 1e4, 1e-3, 0
-        return features.products[:, trend, trend, None] * shares + 1e-4
-
-    def _inverse(self, features: Features) -> Tensor:
-        """(ψψᵀ + penalty)⁻¹ (B, k, k), which both networks and every null response share."""
-        if features not in self._inverses:
-            penalised = features.products + torch.diag_embed(self._ridge(features))
-            self._inverses[features] = torch.cholesky_inverse(torch.linalg.cholesky_ex(penalised).L)
-        return self._inverses[features]
+    def shared(self, features: Features) -> Quadratic:
+        known = self._shared.setdefault(features, {})
+        if self.bandwidth not in known:
+            known[self.bandwidth] = Quadratic.of(features, self.bandwidth)
+        return known[self.bandwidth]
 
 
 class DeepHead(Head):
@@ -160,7 +165,7 @@ class DeepHead(Head):
             OwnEnsemble(count, inputs, own, settings.seed, twins=True)
             if own
             else BatchedMLP(count, inputs, settings.width, settings.depth, settings.seed, twins=True)
-        )
+        ).to(conditioning.fitted.device)
 
     @staticmethod
     def block_size(conditioning: Conditioning, settings: NetworkSettings) -> int:

@@ -72,7 +72,7 @@ class VariableNet(EnsembleNet):
         """Each variable's loss on each of `rows`, (B, rows)."""
 
     @abstractmethod
-    def moments(self, features: Features, response: Tensor) -> Tensor:
+    def moments(self, head: SolvedHead, features: Features, response: Tensor) -> Tensor:
         """The right-hand side (B, k) of the normal equations for a solved head."""
 
     @property
@@ -93,7 +93,7 @@ class VariableNet(EnsembleNet):
         """New heads for `features`, fitted to their own response or to another (B, n): solved, or else trained."""
         head, device = self._new_head(len(features), features.conditioning), response.device
         if isinstance(head, SolvedHead):
-            return head.solve(features, self.moments(features, response))
+            return head.solve(features, self.moments(head, features, response))
         self.given, self.history = features.conditioning, []
         self.heads, self._lesson = nn.ModuleList([head]), self._lesson_of(head, features, response)
         try:
@@ -187,8 +187,7 @@ class VariableNet(EnsembleNet):
         self.heads = nn.ModuleList(self._new_head(count, self.conditioning) for count in counts)
 
     def _new_head(self, count: int, conditioning: Conditioning) -> Head:
-        head = HEADS[self.settings.head](count, conditioning, self.settings, self.learners.head)
-        return head.to(conditioning.fitted.device)
+        return HEADS[self.settings.head](count, conditioning, self.settings, self.learners.head)
 
     def _lesson_of(self, head: Head, features: Features, response: Tensor) -> Lesson:
         """A fifth of the rows validate. Where the best weights are not kept, they are trained on too."""
@@ -213,7 +212,7 @@ class RegressionNet(VariableNet):
     def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
         return (at_rows(response, rows) - head.values(features, rows)).square()
 
-    def moments(self, features: Features, response: Tensor) -> Tensor:
+    def moments(self, head: SolvedHead, features: Features, response: Tensor) -> Tensor:
         return features.moments if response is features.response else moments(features.values, response)
 
 
@@ -229,5 +228,5 @@ class ScoreNet(VariableNet):
         slopes = head.slopes(features, rows) * features.interior(self.bandwidth, rows)
         return head.values(features, rows).square() - 2 * slopes
 
-    def moments(self, features: Features, response: Tensor) -> Tensor:
-        return features.slope_sums(self.bandwidth)
+    def moments(self, head: SolvedHead, features: Features, response: Tensor) -> Tensor:
+        return head.shared(features).slopes.sums

@@ -1,5 +1,6 @@
 """The paper's test statistics, (14)–(20), for any regression function."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,7 +53,7 @@ class PaperTest:
         """(14)–(15): g moved along α to the least square loss."""
         dot = partial(torch.linalg.vecdot, score.values)
         step = (dot(y - regression.values) / dot(score.values).clamp(min=1e-20))[..., None]
-        return Fit(regression.values + step * score.values, regression.slopes + step * score.slopes)
+        return Fit(regression.values.addcmul(step, score.values), regression.slopes.addcmul(step, score.slopes))
 
     @torch.no_grad()
     def statistics(
@@ -75,13 +76,13 @@ class PaperTest:
             if rows is None
             else rows.variances(score.values[:, None], errors)[:, 0]
         )
-        truncated = (fit.slopes / self.truncation).tanh_().mul_(inside)
-        scale = self.truncation * (torch.ones_like(variance) if tilt_scale is None else tilt_scale)[..., None]
-        unit = self.truncation / (scale * variance.sqrt().clamp(min=1e-20)[..., None])
-        both_signs = {t: _tilted_sums(t * scale * truncated) * unit / t for t in {self.fixed_tilt, *self.tilts}}
-        ranged = torch.stack([both_signs[t] for t in self.tilts], -1)
+        truncated = (fit.slopes * (2 / self.truncation)).sigmoid_().sub_(0.5).mul_(inside)  # Ψ/2M, faster than by tanh
+        grid = self.tilts if self.fixed_tilt in self.tilts else (*self.tilts, self.fixed_tilt)
+        tilts = truncated.new_tensor(grid) * (1 if tilt_scale is None else tilt_scale[..., None])
+        sums = _tilted_sums(2 * self.truncation * tilts, truncated)
+        both_signs = sums / (tilts * variance.sqrt().clamp(min=1e-20)[..., None])[..., None, :]
+        ranged, fixed = both_signs[..., : len(self.tilts)], both_signs[..., 0, grid.index(self.fixed_tilt)]
         weights = torch.softmax(-ranged.new_tensor(self.tilts).square(), 0)
-        fixed = both_signs[self.fixed_tilt][..., 0]
         return Statistics(fixed.abs(), ranged.abs().amax((-2, -1)), ranged.square().mean(-2) @ weights)
 
     def cross_validated(
@@ -106,7 +107,8 @@ class PaperTest:
         return replace(self, bandwidth=bandwidths[int(errors.argmin())])
 
 
-def _tilted_sums(exponents: Tensor) -> Tensor:
-    """Σ(eᶻ − 1) and Σ(1 − e⁻ᶻ), (…, 2), for `exponents` z (…, n), which are overwritten."""
-    rises = (powers := exponents.exp_()) - 1
-    return torch.stack([rises.sum(-1), rises.div_(powers).sum(-1)], -1)
+def _tilted_sums(tilts: Tensor, z: Tensor) -> Tensor:
+    """Σ(eᵗᶻ − 1) and Σ(1 − e⁻ᵗᶻ), (…, 2, T), for `tilts` t (…, T) and `z` (…, n)."""
+    powers = (tilts[..., None] / math.log(2) * z[..., None, :]).exp2_()
+    rises = powers - 1
+    return torch.stack([rises.sum(-1), rises.div_(powers).sum(-1)], -2)

@@ -26,30 +26,31 @@ def effects(features: Features) -> dict[str, Tensor]:
     A binary or censored response's slope is a log ratio instead.
     """
     variables, family = features.variables, features.conditioning.family
-    stacked = [
-        variables.projector.scaled(variables.own),
-        variables.projector(variables.trend),
-        restored_misfit(features),
-    ]
-    own, trend, misfit = features.noise.background.decorrelated(variables, torch.stack(stacked, 1)).unbind(1)
-    effect, slope = _estimate(features, trend, own, misfit), _estimate(features, own, own, misfit)
+    projector = variables.projector
+    stacked = torch.stack([projector.scaled(variables.own), projector(variables.trend), restored_misfit(features)], 1)
+    slope, effect = _estimates(features, features.noise.background.decorrelated(variables, stacked))
     in_deviation = (1 / variables.resting_rows - 1 / (variables.spare - 1).clamp(min=1)).clamp(min=0) / 4  # of u
     effect_se, unit = (effect.variance + effect.value.square() * in_deviation).sqrt(), family.unit
     if isinstance(family, Linked):
-        slope = _log_ratio(features, family, slope, _estimate(features, stacked[0], stacked[0], stacked[2]))
+        slope = _log_ratio(features, family, slope, _estimates(features, stacked)[0])
     per_unit = unit / variables.block.deviation / variables.own_deviation
     errors = {"effect_se": abs(unit) * effect_se, "slope": per_unit * slope.value}
     return {"effect": unit * effect.value, **errors, "slope_se": per_unit.abs() * slope.variance.sqrt()}
 
 
-def _estimate(features: Features, instrument: Tensor, own: Tensor, misfit: Tensor) -> Estimate:
-    """The sandwich is kept above the plain variance, which a rare variable's few quiet rows would undercut."""
-    reach = vecdot(instrument, own)
-    value = vecdot(instrument, misfit) / reach
-    errors = torch.addcmul(misfit, value[:, None], own, value=-1)
-    plain = vecdot(instrument, instrument) * vecdot(errors, errors) / (features.variables.spare - 1).clamp(min=1)
-    sandwich = features.noise.rows.variances(instrument[:, None], errors)[:, 0]
-    return Estimate(value.double(), (torch.maximum(sandwich, plain) / reach.square()).double())
+def _estimates(features: Features, stacked: Tensor) -> list[Estimate]:
+    """For α = u and for the other α, from u, that α and y (B, 3, n).
+
+    The sandwich is kept above the plain variance, which a rare variable's few quiet rows would undercut.
+    """
+    instruments, own, misfit = stacked[:, :2], stacked[:, :1], stacked[:, 2:]
+    products = instruments @ stacked.mT
+    reach, values = products[..., 0], products[..., 2] / products[..., 0]
+    errors = torch.addcmul(misfit, values[..., None], own, value=-1)
+    noise = errors.norm(dim=2).square() / (features.variables.spare[:, None] - 1).clamp(min=1)
+    sandwich = features.noise.rows.variances(instruments.flatten(0, 1)[:, None], errors.flatten(0, 1)).view_as(noise)
+    variances = torch.maximum(sandwich, products.diagonal(dim1=1, dim2=2) * noise) / reach.square()
+    return [*map(Estimate, values.double().T, variances.double().T)]
 
 
 def _log_ratio(features: Features, family: Linked, linear: Estimate, plain: Estimate) -> Estimate:
@@ -86,4 +87,4 @@ def restored_misfit(features: Features) -> Tensor:
             line = own * (slope + vecdot(own, restored))[:, None] + restored @ basis @ basis.T - misfit[:, wild]
             restored = variables.projector.masked(line + (clipped_off - line).clamp(-fence, fence), wild)
         misfit[:, wild] += restored
-    return variables.projector.project_(misfit).float()
+    return variables.projector.project_(misfit.float())

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from nfs_lightning.inference.feedback import bridged, fed_noise
-from nfs_lightning.runtime.blocks import ALL, Block, Rows, at_rows, block_size
-from nfs_lightning.screening.basis.curves import CURVES, curve_derivatives, curves
+from nfs_lightning.runtime.blocks import ALL, REUSED_BYTES, Block, Rows, at_rows, block_size, cached_parts
+from nfs_lightning.screening.basis.curves import CURVES, curves
 from nfs_lightning.screening.basis.design import Modifiers
 from nfs_lightning.screening.basis.gram import cross_products, moments
 from nfs_lightning.screening.basis.smoothing import BOUND, interior
@@ -25,17 +25,17 @@ class Layout(NamedTuple):
     """The own part u."""
     common: slice
     """Curves of the common part. A curve in x has a mean given the factors, and these take it out."""
+    measured: slice
+    """Curves of the normal scores of x."""
     own: slice
     """Curves of u's normal scores v, of which the first is v."""
     singles: slice
     products: slice
     """v times each modifier."""
-    measured: slice
-    """Curves of the normal scores of x."""
 
     @classmethod
     def of(cls, modifiers: Modifiers) -> Self:
-        sizes = [1, CURVES - 1, CURVES, modifiers.n_single, len(modifiers.names) - modifiers.n_single, CURVES]
+        sizes = [1, CURVES - 1, CURVES, CURVES, modifiers.n_single, len(modifiers.names) - modifiers.n_single]
         return cls(*(slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))))
 
     @property
@@ -44,14 +44,14 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.measured.stop
+        return self.products.stop
 
 
 def features_at_once(conditioning: Conditioning, further_bytes: int = 0) -> int:
     """How many variables can be tested in one block, if the heads take `further_bytes` for each row of each."""
     n, k = len(conditioning.fitted), Layout.of(conditioning.design.modifiers).size
     cell_bytes = conditioning.projector.cell_bytes + BYTES_PER_FEATURE * (k + 2 * k**2 // n) + further_bytes
-    return block_size(n, conditioning.fitted.device, cell_bytes)
+    return block_size(n, conditioning.fitted.device, cell_bytes, REUSED_BYTES // (4 * k))
 
 
 class Features:
@@ -63,12 +63,12 @@ class Features:
         self.projector, self.layout = self.noise.projector.on(block.observed), Layout.of(self.modifiers)
         self.scores = self.variables.own.clamp(-BOUND, BOUND) if conditioning.raw else self.variables.own_scores
         """The coordinate (B, n) in which heads are differentiated."""
-        self._slopes: dict[float, tuple[Tensor, Tensor]] = {}
-
-        self.values = self.projector.project_(self.unprojected())
-        self.response = self.noise.background.response(self.variables, self.values[:, self.layout.line])
+        self.response = self.noise.background.response(self.variables)
         """R, (n,) or (B, n)."""
-        self.products, self.moments = cross_products(self.values), moments(self.values, self.response)
+
+        self.values = self.scores.new_empty(len(self), self.layout.size, self.scores.shape[1])
+        sums = [self._fill(part) for part in cached_parts(self.values)]
+        self.products, self.moments = map(torch.cat, zip(*sums, strict=True))
         """ψψᵀ (B, k, k) and ψR (B, k)."""
         self.covariance = conditioning.covariance(self.values, self.response, self.products)
         """Of ψR under the null, (B, k, k)."""
@@ -83,16 +83,19 @@ class Features:
         values = bridged(variables.values, variables.observed)
         return fed_noise(values, torch.cat([design.inputs, design.held]), self.noise.residual, self.projector.response)
 
-    def unprojected(self) -> Tensor:
-        variables, layout = self.variables, self.layout
-        features = self.scores.new_empty(len(self), layout.size, self.scores.shape[1])
-        spread = variables.common.norm(dim=1, keepdim=True) / variables.count[:, None].clamp(min=1).sqrt()
-        curves(variables.common / spread.clamp(min=1e-4), out=features[:, : layout.common.stop])
-        features[:, 0] = variables.own  # in place of the common part's straight line, which lies in P
-        curves(self.scores, out=features[:, layout.own])
-        torch.mul(self.scores[:, None], self.modifiers.values, out=features[:, layout.modified])
-        curves(variables.value_scores, out=features[:, layout.measured])
-        return features
+    def _fill(self, part: slice) -> tuple[Tensor, Tensor]:
+        """Make the values of some of the variables, and take their sums before they leave the cache."""
+        values = self.projector.of_variables(part).project_(self.unprojected(part, self.values[part]))
+        return cross_products(values), moments(values, self.response.expand_as(self.scores)[part])
+
+    def unprojected(self, part: slice = ALL, out: Tensor | None = None) -> Tensor:
+        variables, layout, scores = self.variables, self.layout, self.scores[part]
+        out = torch.empty_like(self.values[part]) if out is None else out
+        arguments = torch.stack([variables.common_scores[part], variables.value_scores[part], scores], 1)
+        curves(arguments, out=out[:, : layout.own.stop].unflatten(1, (3, CURVES)))
+        out[:, 0] = variables.own[part]  # in place of the common part's straight line, which lies in P
+        torch.mul(scores[:, None], self.modifiers.values, out=out[:, layout.modified])
+        return out
 
     @property
     def value_slope(self) -> Tensor:
@@ -101,23 +104,4 @@ class Features:
 
     def interior(self, bandwidth: float, rows: Rows = ALL) -> Tensor:
         """One on the observed rows of the interior set, else zero: (B, rows)."""
-        return self.projector.masked(interior(at_rows(self.scores, rows), bandwidth).float(), rows)
-
-    def curve_slopes(self, bandwidth: float) -> Tensor:
-        """The smoothed derivatives (B, 2 · CURVES, n) of the own and the measured curves, zero outside the interior."""
-        return self._slopes_at(bandwidth)[0]
-
-    def slope_sums(self, bandwidth: float) -> Tensor:
-        """Each feature's smoothed derivative, summed over the interior set: (B, k)."""
-        return self._slopes_at(bandwidth)[1]
-
-    def _slopes_at(self, bandwidth: float) -> tuple[Tensor, Tensor]:
-        if bandwidth not in self._slopes:
-            both, inside = torch.stack([self.scores, self.variables.value_scores], 1), self.interior(bandwidth)
-            slopes = curve_derivatives(both.flatten(0, 1), bandwidth).view(len(self), 2, CURVES, -1)
-            slopes = slopes.mul_(torch.stack([inside, inside * self.value_slope], 1)[:, :, None]).flatten(1, 2)
-            layout, sums = self.layout, torch.zeros_like(self.moments)
-            sums[:, layout.own], sums[:, layout.measured] = slopes.sum(2).split(CURVES, 1)
-            sums[:, layout.modified] = slopes[:, 0] @ self.modifiers.values.T
-            self._slopes[bandwidth] = slopes, sums
-        return self._slopes[bandwidth]
+        return self.projector.masked(interior(at_rows(self.scores, rows), bandwidth), rows)

@@ -69,7 +69,7 @@ def interaction(features: Features, bandwidth: float, partner_names: Sequence[st
     places = sorted({place for name in partner_names for place in _partner_places(design, name)})
     partners = (design.inputs[places] if places else torch.zeros_like(design.response)[None]).clamp(-5, 5).float()
     tested = features.projector((_leading_curves(features)[:, :, None] * partners).flatten(1, 2))
-    slope_sums = features.curve_slopes(bandwidth)[:, :2].sum(2)
+    slope_sums = _leading_slopes(features, bandwidth).sum(2)
     mixed = (slope_sums[:, None, :, None] * torch.eye(len(partners)).to(tested)[:, None]).flatten(2)
     effects = _main_effects(features, bandwidth)
     in_own = _test_beyond(features, torch.cat([effects.own, effects.common], 1), tested, mixed, effects.own_slopes)
@@ -81,7 +81,7 @@ def interaction(features: Features, bandwidth: float, partner_names: Sequence[st
 def pair(first: Features, second: Features, bandwidth: float) -> Tensor:
     """Null: two variables add their effects. Both blocks are observed on the same rows."""
     tested = first.projector((_leading_curves(first)[:, :, None] * _leading_curves(second)[:, None]).flatten(1, 2))
-    mixed = (first.curve_slopes(bandwidth)[:, :2] @ second.curve_slopes(bandwidth)[:, :2].mT).flatten(1)[:, None]
+    mixed = (_leading_slopes(first, bandwidth) @ _leading_slopes(second, bandwidth).mT).flatten(1)[:, None]
     effects = _main_effects(first, bandwidth), _main_effects(second, bandwidth)
     allowed = torch.cat([part for each in effects for part in (each.own, each.measured)], dim=1)
     p_values = _test_beyond(first, allowed, tested, mixed).p_values
@@ -129,6 +129,11 @@ def _test_beyond(
     components = [Component(chain[: derivatives.shape[1]], chain, 0.7), Component(chain, chain, 0.3)]
     p_values = ScoreTest(conditioning, tested, response * scale, components, covariance=covariance).p_values()
     return Verdict(torch.from_numpy(p_values).to(left.device), left)
+
+
+def _leading_slopes(features: Features, bandwidth: float) -> Tensor:
+    """The smoothed derivatives (B, 2, n) of the first two curves of the own part, in the interior set."""
+    return curve_derivatives(features.scores, bandwidth)[:, :2] * features.interior(bandwidth)[:, None]
 
 
 def _leading_curves(features: Features) -> Tensor:

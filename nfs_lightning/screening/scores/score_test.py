@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nfs_lightning.inference.feedback import unbiased_share
 from nfs_lightning.inference.multiplicity import cauchy_combination
-from nfs_lightning.screening.basis.gram import Gram, combine_some, moments
+from nfs_lightning.screening.basis.gram import Gram, combine, moments
 from nfs_lightning.screening.null.conditioning import Conditioning
 from nfs_lightning.screening.null.noise import Scores
 
@@ -72,7 +72,7 @@ class ScoreTest:
         depths = (log_p_values.new_tensor(self.weights / 2).clamp(max=NOTABLE).log() - log_p_values) / np.log(2)
         subjects, _ = notable = (depths > 0).nonzero(as_tuple=True)
         if len(subjects):
-            fits = combine_some(self.features, subjects, ((whitened[:, None] * membership) @ whitening)[notable])
+            fits = combine(self.features, ((whitened[:, None] * membership) @ whitening)[notable], subjects)
             lengths = fits.norm(dim=1)
             responses = self.response if self.response.ndim == 1 else self.response[subjects]
             statistics, directions = statistics[notable], fits.div_(lengths[:, None])
@@ -91,7 +91,8 @@ def whiten(covariance: Tensor, components: Sequence[Component], n: int) -> tuple
     whitening, kept, start = covariance.new_zeros(len(covariance), sum(map(len, chains)), covariance.shape[1]), [], 0
     for chain in chains:
         places = torch.tensor(chain, device=whitening.device)
-        gram = Gram.from_products(covariance.index_select(1, places).index_select(2, places), n)
+        entries = covariance.flatten(1).index_select(1, (places[:, None] * covariance.shape[1] + places).flatten())
+        gram = Gram.from_products(entries.view(-1, len(chain), len(chain)), n)
         whitening[:, start : (start := start + len(chain)), places] = gram.whitening
         kept.append(gram.kept)
     rows = [(chain, place) for chain in chains for place in chain]
