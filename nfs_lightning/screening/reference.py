@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
-from nfs_lightning.runtime.blocks import read_block, standardise
+from nfs_lightning.runtime.blocks import core_pool, cores_for, read_block, standardise
 from nfs_lightning.runtime.shared_work import SharedWork
 from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.learning.learners import Learners
@@ -53,8 +53,10 @@ class Reference:
         left_out = [self.given.left_out(whole, names) for names in subjects]
         if new := {names: whole.without(names) for names in left_out if names and names not in self._narrowed}:
             trunks = narrowed_trunks(whole, [*new.values()], family, self.calibration.learners.neural_trunk(settings))
-            for (names, design), trunk in zip(new.items(), trunks, strict=True):
-                self._narrowed[names] = replace(self, conditioning=null_model(design, family, settings, trunk))
+            fits = zip(new.values(), trunks, strict=True)
+            with core_pool(cores_for(self.device)) as each_core:
+                found = each_core(lambda fit: null_model(fit[0], family, settings, fit[1]), [*fits])
+                self._narrowed.update(zip(new, (replace(self, conditioning=each) for each in found), strict=True))
         return [self._narrowed.get(names, self) for names in left_out]
 
     def features(self, columns: Columns, positions: np.ndarray) -> Features:

@@ -30,7 +30,7 @@ class NarrowedTrunkNet(TrunkNet):
 
     def forward(self, rows: Tensor) -> Tensor:
         """(D, copies, rows)."""
-        inputs = (self.inputs.index_select(1, rows) * self.masks).expand(-1, len(self.unseen), -1, -1)
+        inputs = self._inputs_at(rows) * self.masks
         return self.networks(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
 
     def lesson(self, batch: Any) -> Lesson:

@@ -56,8 +56,8 @@ class TrunkNet(EnsembleNet):
             self._build()
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Every copy's change (copies, rows) to the linear fit of the rows at these places."""
-        return self.networks(self.inputs.index_select(1, rows).expand(len(self.unseen), -1, -1))
+        """Every copy's change (copies, rows) to the linear fit of the rows at these places, (rows,) or its own."""
+        return self.networks(self._inputs_at(rows))
 
     @torch.no_grad()
     def prediction(self) -> Prediction:
@@ -130,7 +130,17 @@ class TrunkNet(EnsembleNet):
         return self
 
     def _out_of_fold(self, rows: Tensor) -> Tensor:
-        return (self(rows) * self.unseen.index_select(1, rows)).sum(-2) / SPLITS
+        """Each copy is run only on those of the `rows` that it never saw."""
+        unseen = self.unseen.index_select(1, rows)
+        is_unseen, places = unseen.topk(int(unseen.sum(1).max()), sorted=False)
+        changes = self(rows[places]) * is_unseen
+        spread = changes.new_zeros(*changes.shape[:-1], len(rows)).scatter_(-1, places.expand_as(changes), changes)
+        return spread.sum(-2) / SPLITS
+
+    def _inputs_at(self, rows: Tensor) -> Tensor:
+        """(copies, c, rows)."""
+        inputs = self.inputs.index_select(1, rows.flatten()).view(len(self.inputs), -1, rows.shape[-1])
+        return inputs.transpose(0, 1).expand(len(self.unseen), -1, -1)
 
 
 @dataclass(frozen=True)

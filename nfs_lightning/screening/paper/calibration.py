@@ -26,8 +26,6 @@ from nfs_lightning.screening.scores.sampling import over_sample, topped_up
 from nfs_lightning.settings.screen import NetworkSettings, ScreenSettings
 
 TAIL_SHARE, LEAST_TAIL_DRAWS = 0.02, 80
-MOST_TRAINED = 256
-"""A larger sample is halved for trained heads: each variable costs a score network, whatever its draws."""
 TUNING_VARIABLES, TUNING_FOLDS = 8, 5
 
 
@@ -56,7 +54,6 @@ class Calibration:
             return self
         variables = Variables(standardise(sample), conditioning.projector)
         sample = topped_up(sample[variables.has_derivative & (variables.status_codes == 0)], conditioning)
-        sample = sample[:: 1 + (self.head.is_trained and len(sample) > MOST_TRAINED)]
         draws = self.head.null_draws(sample.shape[1]) if settings.null_draws == "auto" else settings.null_draws
 
         def nulls(places: np.ndarray) -> Measures:

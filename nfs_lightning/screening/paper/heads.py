@@ -66,6 +66,10 @@ class Head(nn.Module, ABC):
     def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
         """The smoothed derivative (10), (B, rows)."""
 
+    def sampled(self, features: Features, rows: Rows) -> Fit:
+        """The values, and slopes that need only be right on average."""
+        return Fit(self.values(features, rows), self.slopes(features, rows))
+
     @torch.no_grad()
     def forward(self, features: Features) -> Fit:
         """The heads on all rows, projected off P, and their smoothed derivatives."""
@@ -194,11 +198,8 @@ class DeepHead(Head):
         return features.projector(self._outputs(inputs) - sum(moved) / CENTRING_POINTS)
 
     def slopes(self, features: Features, rows: Rows = ALL) -> Tensor:
-        """A mean of central differences. On a minibatch, each row takes one offset, in turn."""
+        """A mean of central differences."""
         offsets = self.bandwidth * OFFSETS.to(features.scores)
-        if isinstance(rows, Tensor):
-            self.calls += torch.is_grad_enabled()
-            offsets = offsets[(torch.arange(len(rows), device=rows.device) + self.calls) % len(offsets)][None]
         inputs, direction = self._inputs(features, rows), self._direction(features)
 
         def difference(offset: Tensor) -> Tensor:
@@ -206,6 +207,15 @@ class DeepHead(Head):
             return (above - below) / (2 * len(offsets) * offset)
 
         return reduce(torch.add, map(difference, offsets))
+
+    def sampled(self, features: Features, rows: Rows) -> Fit:
+        """Each row takes one step from its value: in turn of each size, and to either side."""
+        inputs = self._inputs(features, rows)
+        offsets = self.bandwidth * torch.cat([OFFSETS, -OFFSETS]).to(inputs)
+        self.calls += torch.is_grad_enabled()
+        steps = offsets[(torch.arange(inputs.shape[2], device=inputs.device) + self.calls) % len(offsets)]
+        here, there = self._outputs(inputs), self._outputs(inputs.addcmul(self._direction(features), steps))
+        return Fit(features.projector.scaled(here, rows), (there - here) / steps)
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         return self.networks(inputs).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)

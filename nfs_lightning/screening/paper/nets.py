@@ -225,8 +225,8 @@ class ScoreNet(VariableNet):
     loss_name, steps_setting = "null_loss", "score_steps"
 
     def row_losses(self, head: Head, features: Features, response: Tensor, rows: Rows) -> Tensor:
-        slopes = head.slopes(features, rows) * features.interior(self.bandwidth, rows)
-        return head.values(features, rows).square() - 2 * slopes
+        values, slopes = head.sampled(features, rows)
+        return values.square() - 2 * slopes * features.interior(self.bandwidth, rows)
 
     def moments(self, head: SolvedHead, features: Features, response: Tensor) -> Tensor:
         return head.shared(features).slopes.sums
