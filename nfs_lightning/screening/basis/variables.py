@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.runtime.blocks import Block
@@ -114,18 +115,28 @@ def normal_scores(values: Tensor, observed: Tensor | None = None) -> tuple[Tenso
     n = values.shape[1]
     values = values.float() if observed is None else values.float().masked_fill(~observed, LARGEST)
     (ordered, order), ranks = _sorted(values), torch.arange(n, device=values.device, dtype=torch.float32)
-    count = ranks.new_full((len(values), 1), n) if observed is None else observed.sum(1, keepdim=True).float()
-    scores, tied_share = _untied_scores(n).to(ranks).repeat(len(values), 1), ranks.new_zeros(len(values))
-    rises = ordered.diff()
-    uneven = (~(rises.amin(1) > 0) | (count[:, 0] < n)).nonzero()[:, 0]
-    if len(uneven):
-        edge, count = rises.new_ones(len(uneven), 1), count[uneven]
-        rises, absent = (rises[uneven] > 0).float(), ranks >= count
-        first = (ranks * torch.cat([edge, rises], 1)).cummax(1).values
-        last = n - 1 - (ranks * torch.cat([edge, rises.flip(1)], 1)).cummax(1).values.flip(1)
-        scores[uneven] = _quantiles((first + last) / 2, count).masked_fill_(absent, 0)
-        tied_share[uneven] = (last - first).masked_fill_(absent, 0).sum(1) / count[:, 0].clamp(min=1) ** 2
-    return torch.empty_like(scores).scatter_(1, order, scores), tied_share
+    count = ranks.new_full((len(values),), n) if observed is None else observed.sum(1).float()
+    is_tied = ordered[:, 1:] == ordered[:, :-1]
+    if observed is None:
+        scores = _untied_scores(n).to(ranks).repeat(len(values), 1)
+    else:
+        absent = ranks >= count[:, None]
+        scores, is_tied = _quantiles(ranks, count[:, None]).masked_fill_(absent, 0), is_tied & ~absent[:, 1:]
+    owners, first, sizes = _runs(is_tied)
+    shared = _quantiles(first + (sizes - 1).float() / 2, count[owners]).repeat_interleave(sizes)
+    cells = (owners * n + first - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
+    scores.view(-1)[cells.add_(torch.arange(len(cells), device=cells.device))] = shared
+    tied_pairs = torch.zeros_like(count).index_add_(0, owners, (sizes * (sizes - 1)).float())
+    return torch.empty_like(scores).scatter_(1, order, scores), tied_pairs / count.clamp(min=1) ** 2
+
+
+def _runs(is_tied: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The row, first place and size of each run of equal values, from whether each equals the next, (B, n − 1).
+
+    There are few both in a genotype and in a continuous variable, which has ties only by rounding.
+    """
+    owners, edges = pad(is_tied, (1, 1)).diff().nonzero().T
+    return owners[::2], edges[::2], edges[1::2] - edges[::2] + 1
 
 
 @lru_cache(1)

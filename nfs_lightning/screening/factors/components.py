@@ -18,7 +18,7 @@ GRAM_LIMIT = 2048
 """The largest side of a Gram matrix that is decomposed exactly."""
 RESIDENT_CELLS = 2**25
 """The most cells that are held in memory at once to form the d × d Gram matrix."""
-SUBSPACE_PASSES, OVERSAMPLING = 4, 16
+SUBSPACE_PASSES, OVERSAMPLING = 3, 16
 BAND = 128
 
 
@@ -128,16 +128,17 @@ def _from_row_gram(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def _from_subspace_iteration(panel: Panel, count: int) -> tuple[Tensor, Tensor, Tensor]:
     shape = panel.columns.shape[0], count + OVERSAMPLING
-    image = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(panel.share.device)
+    image = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(panel.share.device).T
     for _ in range(SUBSPACE_PASSES):
-        basis = torch.linalg.qr(image).Q
-        image, energies = _times_gram(panel, basis)
-    rotation, strengths = _top_eigenpairs(basis.T @ image, count)
+        image, energies = _times_gram(panel, torch.linalg.qr(image.T).Q)
+    basis = torch.linalg.qr(image.T).Q
+    loadings = panel.per_column(lambda values: values @ basis, basis.shape[1])
+    rotation, strengths = _top_eigenpairs(loadings.T @ loadings, count)
     return basis @ rotation, strengths, energies
 
 
 def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
-    """XXᵀ · basis (for None, the lower triangle of XXᵀ itself) in one pass, and each column's sum of squares."""
+    """basisᵀ · XXᵀ (for None, the lower triangle of XXᵀ itself) in one pass, and each column's sum of squares."""
     n, d = panel.columns.shape
 
     def add(positions: np.ndarray, block: Block, product: Tensor, energies: Tensor) -> None:
@@ -147,8 +148,8 @@ def _times_gram(panel: Panel, basis: Tensor | None) -> tuple[Tensor, Tensor]:
                 band, up_to = slice(start, start + BAND), slice(start + BAND)
                 product[band, up_to].addmm_(values.T[band], values[:, up_to])
         else:
-            product.addmm_(values.T, values @ basis)
+            product.addmm_((values @ basis).T, values)
         energies[positions] = torch.linalg.vector_norm(values, dim=1).square()
 
-    product, energies = panel.visit(add, panel.zeros(n, n if basis is None else basis.shape[1]), panel.zeros(d))
+    product, energies = panel.visit(add, panel.zeros(n if basis is None else basis.shape[1], n), panel.zeros(d))
     return product, energies

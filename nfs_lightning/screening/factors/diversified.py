@@ -147,13 +147,13 @@ def _project(panel: Panel, count: int, weigh: Weigh) -> Tensor:
 
     def add(positions: np.ndarray, block: Block, factors: Tensor, lacking: Tensor, whole: Tensor) -> None:
         weights = weigh(positions, block.values)
-        factors.addmm_(block.values.T, weights)
+        factors.addmm_(weights.T, block.values)
         whole += weights.square().sum(0)
         if block.observed is not None:
-            lacking.addmm_((~block.observed).T.double(), weights.square())
+            lacking.addmm_(weights.square().T, (~block.observed).double())
 
-    factors, lacking, whole = panel.visit(add, *panel.zeros(2, panel.columns.shape[0], count), panel.zeros(count))
-    return factors / (1 - lacking / whole.clamp(min=1e-300)).clamp(min=0.2)
+    factors, lacking, whole = panel.visit(add, *panel.zeros(2, count, panel.columns.shape[0]), panel.zeros(count))
+    return factors.T / (1 - lacking.T / whole.clamp(min=1e-300)).clamp(min=0.2)
 
 
 def _sketched(panel: Panel, count: int, weigh: Weigh) -> tuple[Tensor, Tensor, Tensor]:
