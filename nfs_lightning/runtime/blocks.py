@@ -100,8 +100,8 @@ def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES, 
 
 
 def cached_parts(values: Tensor) -> list[slice]:
-    """Runs of the variables of `values` (B, …) that stay in a CPU's cache. A GPU takes them all at once."""
-    size = max(CACHED_BYTES // values[0].nbytes, 1) if values.is_cpu else len(values)
+    """Runs of the variables of `values` (B, …) that stay in a CPU's cache. Where none can, they are one run."""
+    size = (values.is_cpu and CACHED_BYTES // values[0].nbytes) or len(values)
     return [slice(start, start + size) for start in range(0, len(values), size)]
 
 

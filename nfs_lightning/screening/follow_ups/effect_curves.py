@@ -1,6 +1,7 @@
 """The curve of a variable's effect, in the user's units."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.linalg import vecdot
 from nfs_lightning.data.alignment import align_rows
 from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.phrases import listed
-from nfs_lightning.runtime.blocks import split
+from nfs_lightning.runtime.blocks import core_pool, cores_for, split
 from nfs_lightning.screening.basis.curves import curves
 from nfs_lightning.screening.basis.gram import Gram, combine, moments
 from nfs_lightning.screening.basis.variables import FEW_LEVELS
@@ -50,11 +51,15 @@ class _Fit(NamedTuple):
 
 def effect_curves(references: Sequence[Reference], columns: Columns, rows: pd.DataFrame) -> pd.DataFrame:
     """The curves of these `rows` of a table, each at its loudest family. The `columns` have their names."""
-    points: list[tuple] = []
     is_text = rows.index.isin(list(columns.levels)) & (rows["shape"] != "interaction").to_numpy()
-    for reference, some in _alike(references, rows[~is_text]):
+
+    def drawn(block: tuple[Reference, pd.DataFrame]) -> list[tuple]:
+        reference, some = block
         features = reference.features(columns, columns.names.get_indexer(some.index))
-        points += _curves(features, some.index, (some["shape"] == "interaction").tolist())
+        return [*_curves(features, some.index, (some["shape"] == "interaction").tolist())]
+
+    with core_pool(cores_for(references[0].device)) as each_core:
+        points = [*chain(*each_core(drawn, [*_alike(references, rows[~is_text])]))]
     for reference, some in _alike(references, rows[is_text]):
         points += (point for name in some.index for point in _level_effects(reference, columns, name))
     return pd.DataFrame(points, columns=CURVE_COLUMNS)
@@ -78,11 +83,11 @@ def later_curves(model: ScreenModel, columns: Columns, rows: pd.DataFrame) -> pd
 
 
 def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tuple[Reference, pd.DataFrame]]:
-    """Blocks of `rows` that have the same loudest family, or else the first one."""
-    loudest = loudest_families(references, rows)
+    """Blocks of `rows` that have the same loudest family, or else the first one. Each is a core's share."""
+    loudest, cores = loudest_families(references, rows), cores_for(references[0].device)
     for place, reference in enumerate(references):
-        for some in split(np.flatnonzero(loudest == place), reference.block_size):
-            yield reference, rows.iloc[some]
+        for some in split(np.flatnonzero(loudest == place), max(reference.block_size // cores, 1)):
+            yield reference.testing(rows.index[some]), rows.iloc[some]
 
 
 def _curves(features: Features, names: pd.Index, interacts: list[bool]) -> Iterator[tuple]:
