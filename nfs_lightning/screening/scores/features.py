@@ -68,10 +68,8 @@ class Features:
 
         self.values = self.scores.new_empty(len(self), self.layout.size, self.scores.shape[1])
         sums = [self._fill(part) for part in cached_parts(self.values)]
-        self.products, self.moments = map(torch.cat, zip(*sums, strict=True))
-        """ψψᵀ (B, k, k) and ψR (B, k)."""
-        self.covariance = conditioning.covariance(self.values, self.response, self.products)
-        """Of ψR under the null, (B, k, k)."""
+        self.products, self.moments, self.covariance = map(torch.cat, zip(*sums, strict=True))
+        """ψψᵀ (B, k, k), ψR (B, k), and the covariance of ψR under the null (B, k, k)."""
         self.fed = self._fed_noise() if conditioning.design.serial else None
         """In a time series, the part of R (B, n) that feeds into each variable's later values."""
 
@@ -83,10 +81,11 @@ class Features:
         values = bridged(variables.values, variables.observed)
         return fed_noise(values, torch.cat([design.inputs, design.held]), self.noise.residual, self.projector.response)
 
-    def _fill(self, part: slice) -> tuple[Tensor, Tensor]:
+    def _fill(self, part: slice) -> tuple[Tensor, Tensor, Tensor]:
         """Make the values of some of the variables, and take their sums before they leave the cache."""
         values = self.projector.of_variables(part).project_(self.unprojected(part, self.values[part]))
-        return cross_products(values), moments(values, self.response.expand_as(self.scores)[part])
+        products, response = cross_products(values), self.response if self.response.ndim == 1 else self.response[part]
+        return products, moments(values, response), self.conditioning.covariance(values, response, products)
 
     def unprojected(self, part: slice = ALL, out: Tensor | None = None) -> Tensor:
         variables, layout, scores = self.variables, self.layout, self.scores[part]
