@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nfs_lightning.data.cells import Variable
+from nfs_lightning.data.columns import Columns
 from nfs_lightning.data.dataset import Dataset, Roles
 from nfs_lightning.data.ids import RowLabels
 from nfs_lightning.data.phrases import counted, listed, quoted
@@ -57,12 +58,7 @@ def with_copies_clustered(dataset: Dataset) -> Dataset:
 
 
 def _copies(dataset: Dataset) -> np.ndarray | None:
-    """A code (n,) that copies share, or None if no rows repeat or they repeat by chance.
-
-    Rows that agree by chance are outnumbered by rows that nearly agree. So they are copies only if the response
-    alone, or each half of the columns alone, nearly always tells which rows agree in everything. Replicates of one
-    unit, such as plots of one crop variety, agree in the columns alone.
-    """
+    """A code (n,) that copies or replicates share, or None if no rows repeat or they repeat by chance."""
     n, d = dataset.candidates.shape
     width, halves = min(COLUMNS_COMPARED, d) // 2, np.zeros((2, n), np.uint64)
     compared = dataset.candidates.take_columns(np.linspace(0, d - 1, 2 * width).round().astype(int))
@@ -72,24 +68,37 @@ def _copies(dataset: Dataset) -> np.ndarray | None:
             if not _pairs(half):
                 return None
 
-    responses = dataset.responses.to_numpy()
-    rows = np.flatnonzero(~np.isnan(responses).all(axis=1) & halves.any(axis=0))  # blank rows copy nothing
+    rows = np.flatnonzero(dataset.responses.notna().any(axis=1) & halves.any(axis=0))  # blank rows copy nothing
     keys, in_half = _hashes(halves.T[rows]), max(_pairs(half[rows]) for half in halves)
-    firsts = rows[np.sort(np.unique(keys, return_index=True)[1])[:COLUMNS_COMPARED]]
-    if _pairs(keys) <= (1 - NEAR_MISSES) * in_half or not _are_separate_units(compared.take_rows(firsts).read()):
-        response, covariates = _hashes(responses[rows]), _hashes(dataset.covariates.to_numpy(float)[rows])
-        keys, in_response = _hashes(np.column_stack([response, keys, covariates])), _pairs(response)
-        responses_differ = 1 - in_response / max(1, math.comb(len(rows), 2))  # a rare event seldom breaks a tie
-        if _pairs(keys) <= min((1 - NEAR_MISSES) * in_response, (1 - NEAR_MISSES * responses_differ) * in_half):
-            return None
+    are_replicates = _are_replicates(compared.take_rows(rows), keys, in_half)
+    found = keys if are_replicates else _whole_copies(dataset, rows, keys, in_half)
+    if found is None:
+        return None
     groups = -1 - np.arange(n)
-    groups[rows] = pd.factorize(keys)[0]
+    groups[rows] = pd.factorize(found)[0]
     return pd.factorize(groups)[0]
 
 
-def _are_separate_units(rows: np.ndarray) -> bool:
-    """Whether distinct `rows` are more than mixtures of a few, as a design's doses or one locus's genotypes are."""
-    return np.linalg.matrix_rank(np.nan_to_num(rows)) > max(FEWEST_CLUSTERS, min(rows.shape) / 2)
+def _are_replicates(columns: Columns, keys: np.ndarray, in_half: int) -> bool:
+    """Whether rows with equal `keys` of their `columns` are one unit, such as plots of one crop variety.
+
+    Rows that agree by chance are outnumbered by rows that nearly agree: the `in_half` pairs that agree in half of the
+    columns. And distinct units are more than mixtures of a few, as a design's doses or one locus's genotypes are.
+    """
+    if _pairs(keys) <= (1 - NEAR_MISSES) * in_half:
+        return False
+    distinct = columns.take_rows(np.sort(np.unique(keys, return_index=True)[1])[:COLUMNS_COMPARED]).read()
+    return np.linalg.matrix_rank(np.nan_to_num(distinct)) > max(FEWEST_CLUSTERS, min(distinct.shape) / 2)
+
+
+def _whole_copies(dataset: Dataset, rows: np.ndarray, keys: np.ndarray, in_half: int) -> np.ndarray | None:
+    """Keys of everything in these `rows`, if the response alone, or each half of the columns alone, nearly always
+    tells which of them agree."""
+    response, covariates = (_hashes(part.to_numpy(float)[rows]) for part in (dataset.responses, dataset.covariates))
+    keys, in_response = _hashes(np.column_stack([response, keys, covariates])), _pairs(response)
+    responses_differ = 1 - in_response / max(1, math.comb(len(rows), 2))  # a rare event seldom breaks a tie
+    by_chance = min((1 - NEAR_MISSES) * in_response, (1 - NEAR_MISSES * responses_differ) * in_half)
+    return keys if _pairs(keys) > by_chance else None
 
 
 def _hashes(values: np.ndarray, seed: int = 0) -> np.ndarray:

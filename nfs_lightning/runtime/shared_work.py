@@ -17,7 +17,7 @@ from nfs_lightning.runtime.sharding import Team
 Measures = dict[str, Tensor]
 """Named tensors on the CPU, each with a row for every item."""
 MOST_BLOCKS = 256
-"""A long job's blocks each take several steps. Each block costs a file, and its small results fragment the heap."""
+"""For each core. Past that they take several steps, since each costs a file and its results fragment the heap."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,16 @@ class SharedWork:
         team, blocks = self.team, self.recalled(f"{name}-*")
         pending = np.setdiff1d(np.arange(count), [place for block in blocks for place in block["places"].tolist()])
         cores = cores_for(team.device) if on_cores else 1
-        size, workers = math.ceil(size / cores), cores * team.size
-        fitting, mine, done = _WithinMemory(step, size), [], count - len(pending)
-        rounds = math.ceil(count / workers / (size * math.ceil(count / size / MOST_BLOCKS)))
+        fitting, mine, done = _WithinMemory(step, math.ceil(size / cores)), [], count - len(pending)
+        rounds = math.ceil(min(count / size, MOST_BLOCKS) / team.size)
+        size = math.ceil(count / (rounds * cores * team.size))  # so that all finish together
 
         def do_block(places: np.ndarray) -> State:
             block = fitting(places) | {"places": torch.tensor(places)}
             return self.journal.store(f"{self.prefix}{name}-{places[0]}", block)
 
         with core_pool(cores) as each_core:
-            for block in team.work(do_block, team.split(pending, math.ceil(count / workers / rounds)), each_core):
+            for block in team.work(do_block, team.split(pending, size), each_core):
                 mine.append(block)
                 done = min(count, done + team.size * len(block["places"]))
                 if watch and team.leads:

@@ -1,7 +1,7 @@
 """From a DataModule to what every variable is tested against: for `screen`, and for networks under a user's Trainer."""
 
 from dataclasses import replace
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -96,5 +96,5 @@ def background_of(data: DiversifiedFactorDataModule, settings: ScreenSettings) -
     if settings.background == "never" or not (always or (data.allows_background and data.design.n_factors)):
         return None
     places = data.factors.representative(max(SAMPLED_CELLS // len(data.rows), FEWEST_SAMPLED))
-    kinship = cache(lambda: Kinship.of(_panel(data), _folds(data)))
+    kinship = partial(data.shared, "kinship", lambda: Kinship.of(_panel(data), _folds(data)))
     return Kin(None if always else data.candidates.take_columns(np.sort(places)), kinship)

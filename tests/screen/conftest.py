@@ -16,6 +16,14 @@ def screen():
     return lambda *data, **settings: nfs.screen(*data, **{"null_draws": 1024, **settings})
 
 
+@pytest.fixture
+def threads():
+    """Sets PyTorch's threads for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def data():
     return nfs.simulate_factor_data(300, 120, effects=["linear", "quadratic", "interaction"], strength=0.8, n_factors=2)

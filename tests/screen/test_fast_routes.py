@@ -5,13 +5,18 @@ import pytest
 import torch
 from scipy import stats
 
+import nfs_lightning as nfs
 from nfs_lightning.data.inputs import as_columns
 from nfs_lightning.runtime import blocks
 from nfs_lightning.runtime.blocks import Share
 from nfs_lightning.screening.basis.curves import curve_derivatives
 from nfs_lightning.screening.basis.gram import combine, cross_products
+from nfs_lightning.screening.basis.projector import Projector
 from nfs_lightning.screening.basis.variables import normal_scores
 from nfs_lightning.screening.factors.components import Panel, leading_components
+from nfs_lightning.screening.factors.volatility import shared_volatility
+from nfs_lightning.screening.learning.trunk_net import NeuralTrunk
+from nfs_lightning.screening.paper.heads import OFFSETS
 from nfs_lightning.screening.scores.slopes import Slopes
 
 
@@ -85,16 +90,47 @@ def test_slopes_are_those_of_every_feature_written_out(features_at):
         torch.testing.assert_close(slopes.mean_of_squares(some.mT @ some), expected, atol=0, rtol=tolerance)
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield request.param
-    torch.set_num_threads(before)
+def test_each_copy_of_the_trunk_predicts_just_the_rows_that_it_never_saw(module):
+    net = nfs.TrunkNet(module)
+    NeuralTrunk(30).trained(net)
+    plain = (net(torch.arange(300)) * net.unseen).sum(0) / net.unseen.sum(0) * net.loss.unit
+    assert plain.std() > 0.01
+    torch.testing.assert_close(net.prediction().values.float(), plain.detach().float())
 
 
+def test_a_deep_heads_sampled_slopes_average_to_its_smoothed_derivative(features_at):
+    features = features_at(0, 1)
+    head = nfs.RegressionNet(head="deep").fitted(features, features.response)
+    sampled = torch.stack([head.sampled(features, torch.arange(300)).slopes for _ in range(2 * len(OFFSETS))])
+    assert sampled.std(0).max() > 0.01
+    torch.testing.assert_close(sampled.mean(0), head.slopes(features), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_shared_volatility_is_a_weighted_mean_square_of_each_half(gaps):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 90)) * np.exp(random.normal(size=(200, 1)) / 2)
+    x[random.random(x.shape) < gaps] = np.nan
+    order, projector = random.permutation(90), Projector.off(torch.zeros(0, 200).double())
+    squares = np.square(stats.zscore(np.nan_to_num(stats.zscore(x, nan_policy="omit")))).clip(max=16)
+
+    def mean_square(half, weights):
+        return (squares[:, half] @ weights / (1 - 1 / 200) + 1) / (np.isfinite(x[:, half]) @ weights + 1)
+
+    halves = order[::2], order[1::2]
+    guides = [stats.zscore(np.log(mean_square(half, np.ones(45)))) for half in halves[::-1]]
+    weighted = [
+        mean_square(half, (guide @ stats.zscore(squares[:, half]) / 200).clip(min=0))
+        for half, guide in zip(halves, guides, strict=True)
+    ]
+    found = shared_volatility(as_columns(x).take_columns(order), projector)
+    np.testing.assert_allclose(found[0], np.log(np.mean(weighted, 0)), atol=1e-6)
+
+
+@pytest.mark.parametrize("cores", [1, 3])
 @pytest.mark.parametrize("shape", [(300, 400), (400, 30), (20, 50), (30, 2)])
-def test_leading_components_are_those_of_a_full_decomposition(shape, threads):
+def test_leading_components_are_those_of_a_full_decomposition(shape, cores, threads):
+    threads(cores)
     x = np.random.default_rng(0).normal(size=shape)
     directions, sizes, _ = np.linalg.svd(stats.zscore(x), full_matrices=False)
     scores, shares, _ = leading_components(Panel(as_columns(x), Share()), 25)

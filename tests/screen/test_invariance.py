@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import nfs_lightning as nfs
+from nfs_lightning.screening.null.background import Kinship
 
 P_COLUMNS = ["p_value", "p_fixed", "p_sup", "p_square"]
 
@@ -80,3 +81,13 @@ def test_a_table_of_constants_has_nothing_to_test():
     result = nfs.screen(np.ones((50, 40)), np.arange(50.0))
     assert (result.table["status"] == "constant").all()
     assert result.selected == []
+
+
+def test_targets_with_the_same_rows_share_a_kinship_and_get_their_own_results(data, screen, monkeypatch):
+    made, make = [], Kinship.of
+    monkeypatch.setattr(Kinship, "of", lambda panel, folds: made.append(panel.columns.shape[0]) or make(panel, folds))
+    y = pd.DataFrame({"a": data.y, "b": data.y.abs(), "c": data.y.mask(np.arange(300) < 20)})
+    together = screen(data.X, y, background="always")
+    assert made == [300, 280]
+    for target in y:
+        assert_same(together[target].table, screen(data.X, y[target], background="always").table)

@@ -37,7 +37,7 @@ class Variables:
         self.own = own.mul_(torch.where(self.status_codes == 0, 1 / self.own_deviation, 0)[:, None]).float()
         """u, with unit variance."""
         spread = self.common.norm(dim=1, keepdim=True) / self.count[:, None].clamp(min=1).sqrt()
-        self.common_scores = self.common / spread.clamp(min=1e-4)
+        self.scaled_common = self.common / spread.clamp(min=1e-4)
         self.own_scores, _ = normal_scores(self.own, self.observed)
         self.value_scores, self.tied_share = normal_scores(self.values, self.observed)
 

@@ -1,10 +1,10 @@
 """The LightningDataModule that turns a wide table into factors and blocks of variables."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,7 @@ from nfs_lightning.settings.read import ReadingSettings
 
 MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_CELLS = 512, 32, 2**18
 BATCH_ROWS = 64
+Value = TypeVar("Value")
 Batch = tuple[np.ndarray, Block]
 """Some variables' places among the candidates, and their values on all rows."""
 
@@ -107,6 +108,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         if unlabelled is not None:
             self.source = same_columns(unlabelled, names)
         self.projection = None if projection is None else projection_matrix(projection, names, self.share.device)
+        self._shared: dict[str, tuple[Hashable, Any]] = {}
         self._choose(self.dataset.responses.columns[0])
 
     def for_target(self, target: Hashable) -> Self:
@@ -116,6 +118,13 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         other._choose(target)
         other.factors  # noqa: B018 (every process must take part in finding them)
         return other
+
+    def shared(self, name: str, make: Callable[[], Value]) -> Value:
+        """What follows from the tested rows and their factors, made once for a run of targets that have the same."""
+        key = self.rows.tobytes(), self.unwanted_only and (self.target,)
+        if name not in self._shared or self._shared[name][0] != key:
+            self._shared[name] = key, make()
+        return self._shared[name][1]
 
     def _choose(self, target: Hashable) -> None:
         rows, self.notes = self.dataset.usable_rows(target)
@@ -172,7 +181,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         """The response, factors and covariates of the rows that are tested."""
         design = holding_fixed(self._bare_design, self.factors, self.dataset.covariates, self.rows)
         sample = self.candidates.take_columns(self.factors.representative(VOLATILITY_COLUMNS))
-        volatility = shared_volatility(sample, design.linear_projector)
+        volatility = self.shared("volatility", lambda: shared_volatility(sample, design.linear_projector))
         return replace(design, volatility=volatility, serial=is_time_series(design, self.sample, self.serial))
 
     def train_dataloader(self) -> DataLoader[Any]:

@@ -18,26 +18,26 @@ def shared_volatility(sample: Columns, projector: Projector) -> Tensor:
     Columns count by how far they follow the other half's, so that the rest do not blur a sector's volatility. That
     takes a second pass, since to hold the sample would take memory in proportion to the rows.
     """
-    n, d = sample.shape
-    halves = [sample.take_columns(np.arange(start, d, 2)) for start in (0, 1)]
-    halves = [half.take_columns(half.stored_columns.argsort()) for half in halves]
-    plain = standardise(torch.stack([_mean_squares(half, projector) for half in halves]).log()).values
-    if plain.prod(0).mean() <= max(1 / 3, 4 / n**0.5):  # half of the whole is then signal
+    order, device = sample.stored_columns.argsort(), projector.basis.device
+    panel = Panel(sample.take_columns(order), Share(device))
+    halves = torch.tensor(order % 2 == np.arange(2)[:, None], dtype=torch.float64, device=device)
+    plain = standardise(_mean_squares(panel, halves, projector).log()).values
+    if plain.prod(0).mean() <= max(1 / 3, 4 / sample.shape[0] ** 0.5):  # half of the whole is then signal
         return plain[:0]
-    weighted = [_mean_squares(half, projector, guide) for half, guide in zip(halves, plain.flip(0), strict=True)]
-    return torch.stack(weighted).mean(0, keepdim=True).log()
+    return _mean_squares(panel, halves, projector, plain.flip(0)).mean(0, keepdim=True).log()
 
 
-def _mean_squares(columns: Columns, projector: Projector, guide: Tensor | None = None) -> Tensor:
-    """Of each row's own parts (n,), with each column weighted by its squares' correlation with any `guide` (n,)."""
+def _mean_squares(panel: Panel, halves: Tensor, projector: Projector, guides: Tensor | None = None) -> Tensor:
+    """Of each row's own parts (2, n), in the columns that `halves` (2, d) mark. With `guides` (2, n), each column is
+    weighted by its squares' correlation with its half's."""
+    n = panel.columns.shape[0]
 
     def add(positions: np.ndarray, block: Block, squares: Tensor, counts: Tensor) -> None:
         own = standardise(projector.on(block.observed).residuals(block.values).round(decimals=9)).values
         own.square_().clamp_(max=16)  # one wild cell is not the row's volatility
-        weights = own.new_ones(len(own)) if guide is None else (standardise(own).values * guide).mean(1).relu()
-        squares += weights @ own
-        counts += weights.sum() if block.observed is None else weights @ block.observed.double()
+        weights = halves[:, positions] * (1 if guides is None else (guides @ standardise(own).values.T / n).relu())
+        squares.addmm_(weights, own)
+        counts += weights.sum(1, keepdim=True) if block.observed is None else weights @ block.observed.double()
 
-    panel = Panel(columns, Share(projector.basis.device))
-    squares, counts = panel.visit(add, *panel.zeros(2, columns.shape[0]), cell_bytes=projector.cell_bytes)
+    squares, counts = panel.visit(add, *panel.zeros(2, 2, n), cell_bytes=projector.cell_bytes)
     return (squares / projector.kept + 1) / (counts + 1)

@@ -213,7 +213,8 @@ class DeepHead(Head):
         inputs = self._inputs(features, rows)
         offsets = self.bandwidth * torch.cat([OFFSETS, -OFFSETS]).to(inputs)
         self.calls += torch.is_grad_enabled()
-        steps = offsets[(torch.arange(inputs.shape[2], device=inputs.device) + self.calls) % len(offsets)]
+        turn = self.calls * torch.is_grad_enabled()  # every validation takes the same steps
+        steps = offsets[(torch.arange(inputs.shape[2], device=inputs.device) + turn) % len(offsets)]
         here, there = self._outputs(inputs), self._outputs(inputs.addcmul(self._direction(features), steps))
         return Fit(features.projector.scaled(here, rows), (there - here) / steps)
 

@@ -90,7 +90,7 @@ class Features:
     def unprojected(self, part: slice = ALL, out: Tensor | None = None) -> Tensor:
         variables, layout, scores = self.variables, self.layout, self.scores[part]
         out = torch.empty_like(self.values[part]) if out is None else out
-        arguments = torch.stack([variables.common_scores[part], variables.value_scores[part], scores], 1)
+        arguments = torch.stack([variables.scaled_common[part], variables.value_scores[part], scores], 1)
         curves(arguments, out=out[:, : layout.own.stop].unflatten(1, (3, CURVES)))
         out[:, 0] = variables.own[part]  # in place of the common part's straight line, which lies in P
         torch.mul(scores[:, None], self.modifiers.values, out=out[:, layout.modified])
