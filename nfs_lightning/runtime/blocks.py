@@ -96,7 +96,7 @@ def block_size(n_rows: int, device: torch.device, cell_bytes: int = PASS_BYTES, 
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + cached
         return int(np.clip(free // (2 * cell_bytes * n_rows), 1, 32768))
-    return int(np.clip(cells // n_rows, 2, 2048)) * cores_for(device)
+    return int(np.clip(cells * cores_for(device) // n_rows, 4, 4096))
 
 
 def cached_parts(values: Tensor) -> list[slice]:

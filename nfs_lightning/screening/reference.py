@@ -13,10 +13,12 @@ from nfs_lightning.data.columns import Columns
 from nfs_lightning.inference.multiplicity import cauchy_combination
 from nfs_lightning.runtime.blocks import core_pool, cores_for, read_block, standardise
 from nfs_lightning.runtime.shared_work import SharedWork
+from nfs_lightning.screening.basis.design import Design
 from nfs_lightning.screening.factors.given import Given
 from nfs_lightning.screening.learning.learners import Learners
 from nfs_lightning.screening.learning.narrowed_trunks import narrowed_trunks
 from nfs_lightning.screening.null.conditioning import Conditioning
+from nfs_lightning.screening.null.trunk import Trunk
 from nfs_lightning.screening.null_model import null_model
 from nfs_lightning.screening.paper.calibration import Calibration
 from nfs_lightning.screening.scores.features import Features
@@ -51,12 +53,16 @@ class Reference:
         """Likewise for several sets of names, whose trunks are trained together."""
         whole, family, settings = self.conditioning.design, self.conditioning.family, self.calibration.settings
         left_out = [self.given.left_out(whole, names) for names in subjects]
+
+        def narrowed(fit: tuple[Design, Trunk]) -> Reference:
+            design, trunk = fit
+            return replace(self, conditioning=null_model(design, family, settings, trunk))
+
         if new := {names: whole.without(names) for names in left_out if names and names not in self._narrowed}:
             trunks = narrowed_trunks(whole, [*new.values()], family, self.calibration.learners.neural_trunk(settings))
-            fits = zip(new.values(), trunks, strict=True)
             with core_pool(cores_for(self.device)) as each_core:
-                found = each_core(lambda fit: null_model(fit[0], family, settings, fit[1]), [*fits])
-                self._narrowed.update(zip(new, (replace(self, conditioning=each) for each in found), strict=True))
+                references = each_core(narrowed, [*zip(new.values(), trunks, strict=True)])
+                self._narrowed.update(zip(new, references, strict=True))
         return [self._narrowed.get(names, self) for names in left_out]
 
     def features(self, columns: Columns, positions: np.ndarray) -> Features:

@@ -153,3 +153,10 @@ def test_overfitted_networks_still_give_calibrated_p_values(tmp_path):
     assert nfs.retest(tmp_path / "model.ckpt", data.X.iloc[:, :5]).selected[0] in data.active
     with pytest.raises(nfs.InputError, match="other data"):
         nfs.ScreeningTester().screen(regression, score, nfs.DiversifiedFactorDataModule(data.X, -data.y))
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
+def test_another_precision_is_refused_by_name(served, precision):
+    for net in nfs.TrunkNet(served), nfs.RegressionNet(), nfs.ScoreNet(head="deep"):
+        with pytest.raises(nfs.InputError, match=f"drop precision='{precision}'"):
+            pl.Trainer(precision=precision, logger=False, enable_checkpointing=False).fit(net, datamodule=served)

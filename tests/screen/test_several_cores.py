@@ -21,7 +21,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_three_cores_give_the_results_of_one(data, screen, threads, case):
+def test_three_cores_give_the_results_of_one(screen, threads, case):
+    data = nfs.simulate_factor_data(150, 400, effects=["linear", "quadratic"], strength=0.8, n_factors=2)
     x, settings = CASES[case](data.X)
     threads(1)
     alone = screen(x, data.y, **settings)
@@ -60,9 +61,9 @@ def test_many_cores_run_a_few_jobs_with_several_threads_each(threads):
     assert torch.get_num_threads() == 16
 
 
-def test_a_faulty_cell_is_named_whichever_core_reads_it(data, screen, threads):
+def test_a_faulty_cell_is_named_whichever_core_reads_it(screen, threads):
     threads(3)
-    x = data.X.to_numpy(copy=True)
+    x = np.random.default_rng(0).normal(size=(50, 400))
     x[7, -1] = np.inf
-    with pytest.raises(nfs.InputError, match=r"Row 7 .* column '119'"):
-        screen(x, data.y.to_numpy())
+    with pytest.raises(nfs.InputError, match=r"Row 7 .* column '399'"):
+        screen(x, x[:, :3].sum(1))

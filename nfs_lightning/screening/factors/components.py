@@ -20,6 +20,8 @@ RESIDENT_CELLS = 2**25
 """The most cells that are held in memory at once to form the d × d Gram matrix."""
 SUBSPACE_PASSES, OVERSAMPLING = 3, 16
 BAND = 128
+SHORTEST_RUN = 128
+"""A core with fewer columns would need more memory for its own sums than those columns hold."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ class Panel:
 
         Each core of each process takes a run of the columns, with sums of its own. Their totals are returned.
         """
-        (n, d), cores = self.columns.shape, cores_for(self.share.device)
-        size = max(32, block_size(n, self.share.device, cell_bytes) // cores)
+        (n, d), device = self.columns.shape, self.share.device
+        cores = max(min(cores_for(device), d // SHORTEST_RUN), 1)
+        size = max(32, block_size(n, device, cell_bytes) // cores)
 
         def on_core(run: np.ndarray) -> list[Tensor]:
             own = [torch.zeros_like(each) for each in sums]

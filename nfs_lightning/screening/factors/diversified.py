@@ -169,6 +169,7 @@ def _sketched(panel: Panel, count: int, weigh: Weigh) -> tuple[Tensor, Tensor, T
 
 
 def _given(panel: Panel, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Likewise for a W that is known."""
     return _sketched(panel, weights.shape[1], lambda positions, values: weights[positions])
 
 

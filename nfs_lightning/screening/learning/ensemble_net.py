@@ -13,6 +13,7 @@ from nfs_lightning.runtime.double_module import DoubleModule
 from nfs_lightning.runtime.quiet_trainer import QuietTrainer, seeded
 from nfs_lightning.screening.learning.ensembles import Ensemble
 from nfs_lightning.screening.null.trunk import Point
+from nfs_lightning.settings.declaration import require
 
 STEPS_PER_EPOCH = 10
 """A Lightning batch is this many minibatches, since a Trainer's step costs more than one of these small updates."""
@@ -67,6 +68,10 @@ class EnsembleNet(DoubleModule, ABC):
         self._steps, self._patience = steps, patience
         with seeded(seed, device):
             trainer.fit(self, range(1), math.ceil(steps / STEPS_PER_EPOCH), device)
+
+    def setup(self, stage: str) -> None:
+        precision = self.trainer.precision
+        require(precision == "32-true", f"These networks set their own precision: drop precision={precision!r}.")
 
     def training_step(self, batch: Any) -> None:
         lesson, optimizer = self.lesson(batch), self.optimizers()

@@ -132,6 +132,7 @@ class VariableNet(EnsembleNet):
         return {"val/loss": f"heads/{self.loss_name}"}
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if self._lesson is not None:
             return
         data = self.trainer.datamodule  # type: ignore[attr-defined]

@@ -39,7 +39,7 @@ def effects(features: Features) -> dict[str, Tensor]:
 
 
 def _estimates(features: Features, stacked: Tensor) -> list[Estimate]:
-    """For α = u and for the other α, from u, that α and y (B, 3, n).
+    """αᵀy/αᵀu for α = u and for α = v, from u, v and y stacked (B, 3, n).
 
     The sandwich is kept above the plain variance, which a rare variable's few quiet rows would undercut.
     """
