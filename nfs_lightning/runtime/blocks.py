@@ -15,7 +15,8 @@ from nfs_lightning.data.columns import Columns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Map = Callable[..., Iterator[Any]]
+"""Like `map`, over one sequence or several."""
 Rows = Tensor | slice
 ALL = slice(None)
 
@@ -115,7 +116,7 @@ def core_pool(cores: int) -> Iterator[Map]:
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(max(threads // cores, 1),))
     try:
-        yield lambda job, items: pool.map(job, items) if min(cores, len(items)) > 1 else map(job, items)
+        yield lambda job, items, *more: (pool.map if min(cores, len(items)) > 1 else map)(job, items, *more)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

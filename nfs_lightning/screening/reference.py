@@ -54,15 +54,14 @@ class Reference:
         whole, family, settings = self.conditioning.design, self.conditioning.family, self.calibration.settings
         left_out = [self.given.left_out(whole, names) for names in subjects]
 
-        def narrowed(fit: tuple[Design, Trunk]) -> Reference:
-            design, trunk = fit
+        def narrowed(design: Design, trunk: Trunk) -> Reference:
             return replace(self, conditioning=null_model(design, family, settings, trunk))
 
         if new := {names: whole.without(names) for names in left_out if names and names not in self._narrowed}:
-            trunks = narrowed_trunks(whole, [*new.values()], family, self.calibration.learners.neural_trunk(settings))
+            designs = [*new.values()]
+            trunks = narrowed_trunks(whole, designs, family, self.calibration.learners.neural_trunk(settings))
             with core_pool(cores_for(self.device)) as each_core:
-                references = each_core(narrowed, [*zip(new.values(), trunks, strict=True)])
-                self._narrowed.update(zip(new, references, strict=True))
+                self._narrowed.update(zip(new, each_core(narrowed, designs, trunks), strict=True))
         return [self._narrowed.get(names, self) for names in left_out]
 
     def features(self, columns: Columns, positions: np.ndarray) -> Features:

@@ -1,6 +1,6 @@
 """Leading principal components of the standardised candidates, in passes over blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -46,16 +46,16 @@ class Panel:
         cores = max(min(cores_for(device), d // SHORTEST_RUN), 1)
         size = max(32, block_size(n, device, cell_bytes) // cores)
 
-        def on_core(run: np.ndarray) -> list[Tensor]:
-            own = [torch.zeros_like(each) for each in sums]
+        def on_core(run: np.ndarray, own: Sequence[Tensor]) -> Sequence[Tensor]:
             for positions in split(run, size):
                 step(positions, self.read(positions), *own)
             return own
 
         def in_process(run: np.ndarray) -> list[Tensor]:
+            others = [[*map(torch.zeros_like, sums)] for _ in range(cores - 1)]
             with core_pool(cores) as each_core:
-                found = each_core(on_core, np.array_split(run, cores))
-                return [reduce(Tensor.add_, terms) for terms in zip(sums, *found, strict=True)]
+                found = each_core(on_core, np.array_split(run, cores), [sums, *others])
+                return [reduce(Tensor.add_, terms) for terms in zip(*found, strict=True)]
 
         (mine,) = self.share.work(in_process, np.array_split(np.arange(d), self.share.size))
         return [*map(self.share.total, mine)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from nfs_lightning.data.dataset import Dataset
 from nfs_lightning.data.inputs import as_dataset
 from nfs_lightning.inference.fixed_effects import FixedEffects
 from nfs_lightning.runtime import blocks
-from nfs_lightning.runtime.blocks import Block, Share, read_block, split, standardise
+from nfs_lightning.runtime.blocks import Block, Output, Share, read_block, split, standardise
 from nfs_lightning.screening.basis.design import Design
 from nfs_lightning.screening.basis.projector import orthonormal_basis
 from nfs_lightning.screening.factors.components import Panel
@@ -40,7 +40,6 @@ from nfs_lightning.settings.read import ReadingSettings
 
 MOST_SAMPLED, FEWEST_SAMPLED, SAMPLED_CELLS = 512, 32, 2**18
 BATCH_ROWS = 64
-Value = TypeVar("Value")
 Batch = tuple[np.ndarray, Block]
 """Some variables' places among the candidates, and their values on all rows."""
 
@@ -119,7 +118,7 @@ class DiversifiedFactorDataModule(pl.LightningDataModule):
         other.factors  # noqa: B018 (every process must take part in finding them)
         return other
 
-    def shared(self, name: str, make: Callable[[], Value]) -> Value:
+    def shared(self, name: str, make: Callable[[], Output]) -> Output:
         """What follows from the tested rows and their factors, made once for a run of targets that have the same."""
         key = self.rows.tobytes(), self.unwanted_only and (self.target,)
         if name not in self._shared or self._shared[name][0] != key:

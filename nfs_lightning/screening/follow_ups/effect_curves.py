@@ -83,7 +83,10 @@ def later_curves(model: ScreenModel, columns: Columns, rows: pd.DataFrame) -> pd
 
 
 def _alike(references: Sequence[Reference], rows: pd.DataFrame) -> Iterator[tuple[Reference, pd.DataFrame]]:
-    """Blocks of `rows` that have the same loudest family, or else the first one. Each is a core's share."""
+    """Blocks of `rows` that have the same loudest family, or else the first one.
+
+    Each is a core's share. Any trunk that it needs is trained here, since only one Trainer can run at a time.
+    """
     loudest, cores = loudest_families(references, rows), cores_for(references[0].device)
     for place, reference in enumerate(references):
         for some in split(np.flatnonzero(loudest == place), max(reference.block_size // cores, 1)):

@@ -118,9 +118,9 @@ def _over_batches(
         batch = prepare(sources[number])
         columns = windows.columns.take_rows(batch.rows)
         pairs, counts = promising_pairs(batch, columns, threshold, windows.reach(batch.targets))
-        by_response = [each for _, each in pairs.groupby("response")]
+        variables = {int(place): each.to_numpy() for place, each in pairs.groupby("response")["variable"]}
         with core_pool(cores_for(job.work.team.device)) as each_core:
-            tables = [*each_core(partial(_exact_tests, batch, columns), by_response)]
+            tables = [*each_core(partial(_exact_tests, batch, columns), variables, variables.values())]
         hits = pd.concat(tables) if tables else pd.DataFrame(columns=["response", "variable", *MEASURES])
         related = np.isin(range(len(counts)), batch.related)
         facts = {"response": batch.targets, "n": len(batch.rows), "tested": counts, "background": related}
@@ -131,11 +131,9 @@ def _over_batches(
     return hits, tested, [part["batch"] for part in parts]
 
 
-def _exact_tests(batch: ResponseBatch, columns: Columns, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Of one response's `pairs`."""
-    place, tables = int(pairs["response"].iloc[0]), []
-    conditioning = batch.conditioning(place)
-    for some in split(pairs["variable"].to_numpy(), features_at_once(conditioning)):
+def _exact_tests(batch: ResponseBatch, columns: Columns, place: int, variables: np.ndarray) -> pd.DataFrame:
+    conditioning, tables = batch.conditioning(place), []
+    for some in split(variables, features_at_once(conditioning)):
         features = Features(read_block(columns, some, conditioning.fitted.device), conditioning)
         tested = omnibus(features)
         measures = {"p_value": tested.p_values, **effects(features), "n": features.variables.count.long()}
